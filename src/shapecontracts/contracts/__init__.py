@@ -1,0 +1,1 @@
+"""Checks at run time: `contract`, `attach`, `expect` and the modes."""

@@ -1,0 +1,250 @@
+"""`contract`, on functions, methods and classes."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
+from typing import Any, TypeVar, overload
+
+import torch
+from beartype import BeartypeConf
+
+from ..dims.signature import parse_signature
+from ..findings.errors import ContractError, warn
+from ..findings.finding import NOWHERE, Place, finding_at
+from ..findings.source import definition_place
+from .hints import HintReader, field_annotations, is_named_tuple
+from .plan import Hinted, Options, Parameter, Plan, describe, make_plan, read_hints
+from .scope import Scope
+from .wrapper import MARK, Wrapping, is_generator
+
+T = TypeVar("T")
+
+
+@overload
+def contract(
+    signature: str | None = None,
+    /,
+    *,
+    sizes: str | None = None,
+    same_device: bool = False,
+    conf: BeartypeConf | None = None,
+) -> Callable[[T], T]: ...
+@overload
+def contract(
+    target: T, /, *, sizes: str | None = None, same_device: bool = False, conf: BeartypeConf | None = None
+) -> T: ...
+def contract(
+    target: Any = None, /, *, sizes: str | None = None, same_device: bool = False, conf: BeartypeConf | None = None
+) -> Any:
+    """Check a function's, a method's or a class's declared shapes and other hints on every call.
+
+    Shapes come from jaxtyping hints, from `shape`, or from a signature string:
+    `@contract("batch channels h w -> batch classes")`.
+
+    Args:
+        sizes: An object, such as "self" or "self.cfg", whose int attributes set the dims of the same names.
+        same_device: Require one device of all declared tensors, 0-d CPU tensors aside.
+        conf: beartype's settings for the hints that have no shape.
+    """
+    signature = parse_signature(target) if isinstance(target, str) else None
+    options = Options(signature, sizes, same_device, conf)
+    if target is None or signature:
+        return lambda decorated: apply(decorated, options)
+    return apply(target, options)
+
+
+def apply(target: Any, options: Options, owner: type | None = None) -> Any:
+    if isinstance(target, type):
+        return _apply_to_class(target, options)
+    if isinstance(target, staticmethod | classmethod):
+        return _rebuilt(target, target.__func__, type(target), options, owner)
+    if isinstance(target, functools.cached_property):
+        cached = _rebuilt(target, target.func, functools.cached_property, options, owner)
+        cached.attrname = target.attrname
+        return cached
+    if isinstance(target, property):
+        if target.fset is not None:
+            target = _rebuilt(target, target.fset, target.setter, dataclasses.replace(options, signature=None), owner)
+        return _rebuilt(target, target.fget, target.getter, options, owner) if target.fget else target
+    if isinstance(target, torch.nn.Module):
+        raise ContractError(f"contract decorates a class or a function; for this {type(target).__name__}, use attach")
+    if not callable(target):
+        raise ContractError(f"contract takes a function, a class or a signature string, not {type(target).__name__}")
+    if hasattr(target, MARK) and options.only_if_shaped and not options.signature:
+        return target  # its own decorator's options win over those of its class or its package
+    return _Definition(target, options, owner).wrapped()
+
+
+def unenforced_plan(function: Callable[..., Any]) -> Plan | None:
+    """What a function's shape hints declare, without wrapping it."""
+    definition = _Definition(function, Options(shapes_only=True, only_if_shaped=True), None)
+    definition.scope.is_defining = False
+    return definition.plan()
+
+
+def _rebuilt(descriptor: T, function: Any, rebuild: Callable[[Any], T], options: Options, owner: type | None) -> T:
+    wrapped = apply(function, options, owner)
+    return descriptor if wrapped is function else rebuild(wrapped)
+
+
+def _apply_to_class(cls: type, options: Options) -> type:
+    for_methods = dataclasses.replace(options, signature=None, only_if_shaped=True)
+    for_constructor = dataclasses.replace(for_methods, sizes=None)  # the attributes aren't set yet
+    members = dict(vars(cls))
+    if options.signature:
+        if not callable(getattr(cls, "forward", None)) or cls.forward is torch.nn.Module.forward:  # type: ignore[attr-defined]
+            raise ContractError(f"a signature string on a class is for its forward, and {cls.__name__} has none")
+        members["forward"] = inspect.getattr_static(cls, "forward")
+
+    changed = {}
+    if constructor := _generated_constructor(cls):
+        function = getattr(cls, constructor)
+        del members[constructor]
+        if not hasattr(function, MARK):
+            changed[constructor] = _Definition(function, for_constructor, cls, field_annotations(cls)).wrapped()
+    elif not options.lenient and "__init__" not in members and cls.__init__ is object.__init__:  # type: ignore[misc]
+        _refuse_undecorated_fields(cls)
+    for name, member in members.items():
+        if inspect.isfunction(member) or isinstance(
+            member, staticmethod | classmethod | property | functools.cached_property
+        ):
+            chosen = for_constructor if name in ("__init__", "__new__") else for_methods
+            changed[name] = apply(member, options if name == "forward" and options.signature else chosen, cls)
+    for name, member in changed.items():  # last, so that an error leaves the class as it was
+        if member is not inspect.getattr_static(cls, name):
+            setattr(cls, name, staticmethod(member) if name == "__new__" and inspect.isfunction(member) else member)
+    return cls
+
+
+def _generated_constructor(cls: type) -> str | None:
+    name = "__new__" if is_named_tuple(cls) else "__init__" if dataclasses.is_dataclass(cls) else None
+    code = _code_of(getattr(cls, name)) if name in vars(cls) and name else None
+    return name if code and code.co_filename == "<string>" else None
+
+
+def _refuse_undecorated_fields(cls: type) -> None:
+    scope = Scope.of_function(cls, cls)
+    annotations = {name: functools.partial(scope.resolve, hint) for name, hint in inspect.get_annotations(cls).items()}
+    if read_hints(annotations, HintReader(scope, None, shapes_only=True), is_generator=False).has_shape():
+        raise ContractError(f"nothing would check the fields of {cls.__name__}; put @contract above @dataclass")
+
+
+def _code_of(function: Callable[..., Any]) -> CodeType | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code if isinstance(code, CodeType) else None
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)
+
+
+def _uses_expect(function: Callable[..., Any]) -> bool:
+    inner, code = inspect.unwrap(function), _code_of(function)
+    names = {name for part in (nested_codes(code) if code else ()) for name in (*part.co_names, *part.co_freevars)}
+    module_names = getattr(inner, "__globals__", {})
+    aliases = (module_names[name] for name in names if inspect.isfunction(module_names.get(name)))
+    return "expect" in names or any(alias.__name__ == "expect" for alias in aliases)
+
+
+class _Definition:
+    """One function on its way to being wrapped."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        options: Options,
+        owner: type | None,
+        fields: Mapping[str, tuple[object, type]] | None = None,
+    ) -> None:
+        self.function = function
+        self.options = options
+        self.code = None if fields else _code_of(function)
+        qualname = (
+            owner.__qualname__ if fields and owner else getattr(function, "__qualname__", type(function).__name__)
+        )
+        self.title = qualname.rpartition("<locals>.")[2]
+        try:
+            signature = inspect.signature(function)
+        except ValueError as error:
+            raise ContractError(f"cannot read the parameters of {self.title}: {error}") from None
+        self.parameters = signature.parameters
+        self.uses_expect = _uses_expect(function)
+
+        self.scope = Scope.of_function(owner if fields and owner else function, owner)
+        written = {name: (p.annotation, self.scope) for name, p in self.parameters.items()}
+        if fields:
+            written = {name: (hint, self.scope.for_class(by)) for name, (hint, by) in fields.items() if name in written}
+        elif _kind(function) == _kind(
+            inspect.unwrap(function)
+        ):  # else, as under contextmanager, it returns another thing
+            written["return"] = (signature.return_annotation, self.scope)
+        self.written = {name: entry for name, entry in written.items() if entry[0] is not Parameter.empty}
+
+    def wrapped(self) -> Callable[..., Any]:
+        plan = self.plan()
+        if isinstance(plan, Plan) and self.options.only_if_shaped and not plan.arrays():
+            return self.function
+        for scope in (self.scope, *(scope for _, scope in self.written.values())):
+            scope.is_defining = False
+        wrapping = Wrapping(self.function, self.parameters, self.title, self.uses_expect)
+        return wrapping.wrap(plan or (lambda: self.plan() or self._empty_plan()))
+
+    def _empty_plan(self) -> Plan:
+        return Plan(self.title, tuple(self.parameters))
+
+    def plan(self) -> Plan | None:
+        """None while a hint names something that may yet be defined."""
+        try:
+            return self._strict_plan()
+        except ContractError as error:
+            if not self.options.lenient:
+                raise ContractError(f"{self.title}: {error}") from None
+            self._warn_unchecked(self.title, str(error))
+            return self._empty_plan()
+
+    def _strict_plan(self) -> Plan | None:
+        reader = HintReader(self.scope, self.options.conf, self.options.shapes_only)
+        resolvers = {name: functools.partial(scope.resolve, hint) for name, (hint, scope) in self.written.items()}
+        generates = is_generator(self.function)
+        hinted = read_hints(resolvers, reader, generates)
+        must_wait = self.scope.is_defining and any(reason.may_appear_later for reason in hinted.unresolved.values())
+        if not must_wait and self.options.only_if_shaped and not self.options.signature and not hinted.has_shape():
+            return self._empty_plan()
+        if not must_wait:
+            self._report_unchecked(hinted, reader.unchecked)
+        plan = make_plan(
+            self.title,
+            self.parameters,
+            hinted.nodes,
+            self.options,
+            is_generator=generates,
+            names_may_come_later=self.uses_expect or bool(hinted.unresolved),
+        )
+        plan.code = self.code
+        return None if must_wait else plan
+
+    def _report_unchecked(self, hinted: Hinted, reasons: list[str]) -> None:
+        for name, reason in hinted.unresolved.items():
+            problem = f"the hint {reason.text!r} of {describe(name)} cannot be resolved ({reason})"
+            if reason.typing_only:
+                problem += "; import it outside `if TYPE_CHECKING:`"
+            if reason.looks_like_a_shape or not (reason.typing_only or self.options.lenient):
+                raise ContractError(problem)
+            if not self.options.shapes_only:
+                reasons.append(problem)
+        for problem in reasons:
+            self._warn_unchecked(f"part of {self.title}", problem)
+
+    def _warn_unchecked(self, subject: str, problem: str) -> None:
+        place: Place = definition_place(self.code) if self.code else NOWHERE
+        headline, *details = problem.splitlines()
+        warn(finding_at(place, "unchecked", f"{subject} is not checked: {headline}", details=details))
+
+
+def _kind(function: object) -> tuple[bool, bool]:
+    return inspect.iscoroutinefunction(function), is_generator(function)

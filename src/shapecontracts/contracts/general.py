@@ -1,0 +1,158 @@
+"""The general path, which decides every call that the generated check doesn't accept.
+
+torch.compile traces this file.
+"""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.fx import Proxy
+
+from ..dims.matching import Bindings, Choice, Claim, Given, Span, likeliest, solve
+from ..findings.errors import ContractError, ShapeError
+from ..findings.finding import Finding
+from .modes import state
+from .nodes import Node
+from .plan import Plan, unbound_reason
+from .report import RESULT, YIELDED, report
+from .tracing import is_captured, is_jit_tracing, jit_trace_paused, may_hold, never_compiled_alone
+from .walk import Claims, Misfit, Walker
+
+_NO_ATTRIBUTE = object()
+
+
+class Call:
+    """One call under a contract. After a failed check, `refusal` is what to raise; in "warn" mode it stays None."""
+
+    def __init__(self, plan: Plan, values: Sequence[Any]) -> None:
+        self.plan = plan
+        self.arguments = dict(zip(plan.parameters, values, strict=True))
+        self.given: dict[str, tuple[Any, str]] = {}
+        self.claims: Claims = []
+        self.refusal: Finding | str | None = None
+        self.has_failed = False
+
+    @never_compiled_alone
+    def error(self) -> ShapeError:
+        return ShapeError(self.refusal or "")
+
+    def states(self, more: Sequence[Claim | Choice] = ()) -> list[Bindings]:
+        return solve([*self.claims, *more], [Bindings(self.given, may_hold)])
+
+    @never_compiled_alone
+    def refuses(self, result: object, shared: Given | None = None, yielded: bool = False) -> bool:
+        """Check a result. `shared` holds the names that `expect` has bound meanwhile."""
+        if self.has_failed or state.off:
+            return False
+        if shared:
+            self.given = {**shared, **self.given}
+        node, label = (self.plan.yielded, YIELDED) if yielded else (self.plan.result, RESULT)
+        self._settle([(node, result, label)])
+        return self.refusal is not None
+
+    def _declared_arguments(self) -> list[tuple[Node, Any, str]]:
+        passed = [(argument, self.arguments[argument.name]) for argument in self.plan.arguments]
+        return [(argument.node, value, argument.name) for argument, value in passed if value is not argument.default]
+
+    def _settle(self, values: list[tuple[Node, Any, str]]) -> Claims:
+        """Check values against what is known so far, and report the first thing that is wrong."""
+        claims, misfit = self._walk(values)
+        states = [] if misfit is not None else self.states(claims)
+        if states and self.plan.same_device:
+            misfit = _stray_device(likeliest([*self.claims, *claims], Bindings(self.given, may_hold)))
+        if misfit is None and states:
+            return claims
+        self.has_failed = True
+        picked = likeliest([*self.claims, *claims], Bindings(self.given, may_hold))
+        self.refusal = report(self.plan, misfit, picked, self.given)
+        return []
+
+    def _walk(self, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
+        if not is_dynamo_compiling() and is_jit_tracing():
+            with jit_trace_paused():
+                return self._walk_with(Walker(self.arguments, shapes_only=True), values)
+        return self._walk_with(Walker(self.arguments, shapes_only=is_captured()), values)
+
+    def _walk_with(self, walker: Walker, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
+        claims: Claims = []
+        for node, value, label in values:
+            try:
+                misfit = walker.walk(node, value, label, claims)
+            except ContractError as error:
+                raise ContractError(f"{self.plan.title}: {error}") from None
+            if misfit is not None:
+                return claims, misfit
+        return claims, None
+
+
+@never_compiled_alone
+def enter(plan: Plan, values: Sequence[Any]) -> Call:
+    """Check a call's arguments."""
+    call = Call(plan, values)
+    if not state.off:
+        call.given = _given_sizes(plan, call.arguments)
+        call.claims = call._settle(call._declared_arguments())
+    return call
+
+
+@never_compiled_alone
+def resume(plan: Plan, values: Sequence[Any], sizes: Sequence[Any] | None) -> Call:
+    """Take over a call whose arguments have been checked, with the sizes seen then if they are known."""
+    call = Call(plan, values)
+    seen = None if sizes is None else sizes_by_name(plan, sizes)
+    call.given = _given_sizes(plan, call.arguments)
+    call.claims, misfit = call._walk(call._declared_arguments())
+    if misfit is not None or not any(seen is None or found.sizes == seen for found in call.states()):
+        # The function has changed its arguments in place. What counts is how they came in.
+        call.claims, call.given = [], {name: (size, "the arguments") for name, size in (seen or {}).items()}
+    return call
+
+
+def sizes_by_name(plan: Plan, sizes: Sequence[Any]) -> dict[str, Any]:
+    """The generated check's variables in the form that `Bindings` keeps."""
+    found = {}
+    for name, size in zip(plan.names, sizes, strict=True):
+        if size is not None:
+            is_bare_span = name.startswith("*") and not isinstance(size, Span)
+            found[name] = Span(tuple(size), False) if is_bare_span else size
+    return found
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, (numbers.Integral, torch.SymInt)) and not isinstance(value, bool)
+
+
+def _given_sizes(plan: Plan, arguments: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+    if not plan.sizes:
+        return {}
+    path = ".".join(plan.sizes)
+    owner = arguments[plan.sizes[0]]
+    for attribute in plan.sizes[1:]:
+        owner = getattr(owner, attribute, _NO_ATTRIBUTE)
+        if owner is _NO_ATTRIBUTE:
+            raise ContractError(f"{plan.title}: sizes={path!r} cannot be read, as there is no attribute {attribute!r}")
+    if isinstance(owner, Proxy):
+        return {}
+    found = [(name, getattr(owner, name, None)) for name in plan.names]
+    given = {name: (size, f"{path}.{name}") for name, size in found if is_size(size)}
+    for name in plan.unbound:
+        if name not in given:
+            raise ContractError(f"{plan.title}: {unbound_reason(name, plan.parameters)} ({path} has no int {name})")
+    return given
+
+
+def _stray_device(claims: Sequence[Claim]) -> Misfit | None:
+    first = None
+    for claim in claims:
+        tensor = claim.array
+        if not isinstance(tensor, torch.Tensor) or (tensor.device.type == "cpu" and not claim.shape):
+            continue
+        if first is None:
+            first = claim
+        elif tensor.device != first.array.device:
+            expected = f"{first.label} is on {first.array.device}"
+            return Misfit(claim.label, "contract-device", expected, f"{tensor.device}", (), tensor)
+    return None

@@ -1,0 +1,155 @@
+"""Turns a failed check into a Finding at the user's line."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ..dims.display import as_tuple
+from ..dims.matching import Claim, Given, Span
+from ..dims.notation import parse_dims
+from ..findings.errors import warn
+from ..findings.finding import Finding, Place, finding_at
+from ..findings.frames import place_of, user_frame
+from ..findings.source import as_receiver, definition_place, exits_of, variable_holding
+from ..rules.conversions import cast_fix, pad_fix
+from ..rules.declared import describe_breach
+from .modes import state
+from .plan import Plan
+from .tracing import example_size, run_while_tracing
+from .walk import Misfit, shape_of
+
+RESULT = "result"
+YIELDED = "yielded"
+_MOST_ELEMENTS_SHOWN = 1000
+
+
+def report(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: Given) -> Finding | str | None:
+    """What to raise for a misfit, or else for the conflict among the claims. In "warn" mode, warn instead."""
+    claims = [
+        Claim(c.label, c.dims, _example(c.shape), {k: example_size(v) for k, v in c.values.items()}, c.array)
+        for c in claims
+    ]
+    given = {name: (_example_binding(size), source) for name, (size, source) in given.items()}
+    if not is_dynamo_compiling():
+        return _deliver(_finding(plan, misfit, claims, given))
+    # Only constants can leave the trace.
+    return _report_while_tracing(
+        plan,
+        None if misfit is None else tuple(misfit[:5]),
+        tuple((c.label, c.dims.text, c.shape, tuple(c.values.items())) for c in claims),
+        tuple((name, tuple(s) if isinstance(s, Span) else s, source) for name, (s, source) in given.items()),
+        state.raises,
+    )
+
+
+def _example(shape: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(example_size(size) for size in shape)
+
+
+def _example_binding(size: Any) -> Any:
+    return Span(_example(size.shape), size.may_grow) if isinstance(size, Span) else example_size(size)
+
+
+@run_while_tracing
+def _report_while_tracing(plan: Plan, misfit: Any, claims: Any, given: Any, raises: bool) -> str | None:
+    """`raises` is passed so that the compiled code is tied to the mode."""
+    rebuilt = [
+        Claim(label, parse_dims(text) if values else parse_dims(text).without_values(), shape, dict(values))
+        for label, text, shape, values in claims
+    ]
+    sizes = {name: (Span(*size) if isinstance(size, tuple) else size, source) for name, size, source in given}
+    finding = _deliver(_finding(plan, misfit and Misfit(*misfit), rebuilt, sizes))
+    return str(finding) if raises else None
+
+
+def _deliver(finding: Finding) -> Finding | None:
+    if state.raises:
+        return finding
+    warn(finding)
+    return None
+
+
+def is_result(label: str, plan: Plan) -> bool:
+    root = label.removeprefix("a key of ").partition("[")[0].partition(".")[0]
+    return root in (RESULT, YIELDED) and root not in plan.parameters
+
+
+class _Site:
+    """The line at which a value can be mended, and what that line calls the value."""
+
+    def __init__(self, plan: Plan, is_outgoing: bool) -> None:
+        self.frame = user_frame()
+        self.caller = place_of(self.frame)
+        self.declared = plan.attached_at or (definition_place(plan.code) if plan.code else None)
+        self.place = self.caller
+        self.returned: ast.expr | None = None
+        self.is_in_function = bool(is_outgoing and plan.code and not plan.attached_at)
+        if self.is_in_function and plan.code and self.declared:
+            exits = exits_of(plan.code)
+            self.place = Place(self.declared.path, exits[0].lineno) if len(exits) == 1 else self.declared
+            self.returned = exits[0].value if len(exits) == 1 else None
+
+    def spell(self, label: str, value: object) -> str:
+        if not self.is_in_function:
+            return variable_holding(value, self.frame) or label
+        return as_receiver(self.returned) if self.returned and label in (RESULT, YIELDED) else label
+
+    def notes(self) -> list[tuple[Place | None, str]]:
+        return [(self.declared, "the contract is declared here"), (self.caller, "called from here")]
+
+
+def _finding(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: Given) -> Finding:
+    is_outgoing = any(is_result(item.label, plan) for item in ([misfit] if misfit else claims))
+    site = _Site(plan, is_outgoing)
+    if misfit is not None:
+        message, details, fix = _describe_misfit(misfit, site.spell(misfit.label, misfit.value))
+        rule = misfit.rule
+    else:
+        _, message, details, fix = describe_breach(
+            claims,
+            given,
+            spell=lambda claim: site.spell(claim.label, claim.array),
+            editable=lambda claim: is_result(claim.label, plan) == is_outgoing,
+        )
+        rule = "contract-shape"
+    return finding_at(site.place, rule, f"{plan.title}: {message}", details=details, notes=site.notes(), fix=fix)
+
+
+def _describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | None]:
+    label, rule, expected, actual, wanted_dtypes, value = misfit
+    if rule == "contract-device":
+        return f"{label} is on {actual}, but {expected}", [], f"{name}.to({expected.partition(' is on ')[0]}.device)"
+    shape = shape_of(value)
+    shown = _outline(value) if value is not None and rule == "contract-type" else actual
+    details = [f"{label}  declared {expected}  actual {shown}{f' {as_tuple(shape)}' if shape is not None else ''}"]
+    if rule == "contract-dtype":
+        is_numpy = value is not None and not isinstance(value, torch.Tensor)
+        fix = cast_fix(name, wanted_dtypes, is_numpy) if wanted_dtypes else None
+        return f"{label} has dtype {actual}, but must be {expected}", details, fix
+    return f"{label} is {shown}, but must be {expected}", details, _conversion(name, value, expected)
+
+
+def _outline(value: object) -> str:
+    """The value's type, with its elements' types. Contents are never shown."""
+    kind = type(value).__name__
+    if not isinstance(value, list | tuple | set | dict) or not 0 < len(value) <= _MOST_ELEMENTS_SHOWN:
+        return kind
+    groups = [value, value.values()] if isinstance(value, Mapping) else [value]
+    inside = [" | ".join(dict.fromkeys(type(item).__name__ for item in group)) for group in groups]
+    return f"{kind}[{', '.join(inside)}]"
+
+
+def _conversion(name: str, value: object, expected: str) -> str | None:
+    wanted = expected.partition(",")[0]
+    if type(value).__name__ == "ndarray" and wanted.count("[") <= 1 and "Tensor" in wanted:
+        return f"torch.from_numpy({name})"
+    if isinstance(value, torch.Tensor) and "ndarray" in wanted:
+        return f"{name}.detach().cpu().numpy()"
+    if isinstance(value, list) and value and all(isinstance(item, torch.Tensor) for item in value):
+        shapes = [tuple(item.shape) for item in value]
+        if (wanted.count("[") == 1 and wanted.endswith("[Tensor")) or wanted.startswith("a tensor"):
+            return pad_fix(name, shapes) or (f"torch.stack({name})" if len(set(shapes)) == 1 else None)
+    return None

@@ -1,0 +1,1 @@
+"""Runs of a model on a throwaway copy, to learn its sizes."""

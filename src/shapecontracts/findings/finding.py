@@ -1,0 +1,98 @@
+"""The record that every part of the library reports with."""
+
+import linecache
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning"]
+
+
+class Place(NamedTuple):
+    """A line of source."""
+
+    path: str
+    line: int
+
+    def source(self) -> str:
+        return linecache.getline(self.path, self.line).strip()
+
+
+NOWHERE = Place("<unknown>", 0)
+
+
+class Note(NamedTuple):
+    """A second place that matters to a finding."""
+
+    path: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One shape problem. `str(finding)` is the message that users read."""
+
+    rule: str
+    message: str
+    path: str
+    line: int
+    severity: Severity = "error"
+    source: str = ""
+    details: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{short_path(self.path)}:{self.line}: {self.severity}: {self.message}  [{self.rule}]"]
+        lines += [f"    {text}" for text in (self.source, *self.details) if text]
+        lines += [f"{short_path(note.path)}:{note.line}: note: {note.message}" for note in self.notes]
+        if self.fix:
+            lines.append(f"    fix: {self.fix}")
+        return "\n".join(lines)
+
+
+Finding.__module__ = "shapecontracts"  # the path that pickles record
+
+
+def finding_at(
+    place: Place,
+    rule: str,
+    message: str,
+    *,
+    details: Iterable[str] = (),
+    notes: Iterable[tuple[Place | None, str]] = (),
+    fix: str | None = None,
+    severity: Severity = "error",
+) -> Finding:
+    """Build a finding, keeping the first two notes that point at a line of their own."""
+    kept: dict[Place, Note] = {}
+    for at, text in notes:
+        if at is not None and at not in (place, NOWHERE):
+            kept.setdefault(at, Note(*at, text))
+    return Finding(
+        rule=rule,
+        message=message,
+        path=place.path,
+        line=place.line,
+        severity=severity,
+        source=place.source(),
+        details=tuple(details),
+        notes=tuple(kept.values())[:2],
+        fix=fix,
+    )
+
+
+def short_path(path: str) -> str:
+    """The path relative to the working directory, if it lies below it."""
+    try:
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:  # the working directory was deleted
+        return path
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows of equally many cells, lined up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

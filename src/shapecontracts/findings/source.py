@@ -1,0 +1,75 @@
+"""Reads the user's source, to point at the right line and to speak of values by their names."""
+
+import ast
+import functools
+import linecache
+import re
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from .finding import Place
+from .frames import place_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def tree_of(path: str) -> ast.Module | None:
+    """The parsed file or notebook cell; None if its text is gone or does not parse."""
+    return _parse("".join(linecache.getlines(path)))
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def definition_of(code: CodeType) -> Function | None:
+    tree = tree_of(code.co_filename)
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, Function) and first_line(node) == code.co_firstlineno:
+            return node
+    return None
+
+
+def first_line(node: Function | ast.ClassDef) -> int:
+    return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+
+
+def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of one scope in source order, without the insides of functions and classes defined in it."""
+    for child in ast.iter_child_nodes(scope):
+        yield child
+        if not isinstance(child, Function | ast.ClassDef | ast.Lambda):
+            yield from own_nodes(child)
+
+
+def definition_place(code: CodeType) -> Place:
+    node = definition_of(code)
+    return Place(code.co_filename, node.lineno if node else code.co_firstlineno)
+
+
+def exits_of(code: CodeType) -> list[ast.Return | ast.Yield]:
+    """The statements by which a function hands out a value: its yields if it has any, else its returns."""
+    node = definition_of(code)
+    nodes = list(own_nodes(node)) if node else []
+    yields: list[ast.Return | ast.Yield] = [child for child in nodes if isinstance(child, ast.Yield)]
+    return yields or [child for child in nodes if isinstance(child, ast.Return)]
+
+
+def variable_holding(value: object, frame: FrameType | None) -> str | None:
+    """The name that the frame's current line uses for this very object."""
+    if frame is None or value is None:
+        return None
+    for name in re.findall(r"(?<![\w.])[^\W\d]\w*", place_of(frame).source()):
+        if frame.f_locals.get(name, frame.f_globals.get(name)) is value:
+            return str(name)
+    return None
+
+
+def as_receiver(node: ast.expr) -> str:
+    """The expression's text, ready for `.method()` to be appended."""
+    text = ast.unparse(node)
+    return text if isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript) else f"({text})"

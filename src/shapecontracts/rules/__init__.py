@@ -1,0 +1,1 @@
+"""What fits each kind of operation, and the edit that mends a misfit."""

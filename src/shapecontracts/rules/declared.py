@@ -1,0 +1,89 @@
+"""Says why shapes don't meet their declarations, and how to mend the value."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..dims.display import as_tuple, axes, role_of
+from ..dims.matching import Bindings, Claim, Conflict, Given, Shape, first_conflict
+from ..findings.finding import columns
+from .conversions import pad_fix
+from .layout import layout_fix
+
+Spell = Callable[[Claim], str]  # how the user's code refers to a claim's value
+
+
+class Breach(NamedTuple):
+    conflict: Conflict
+    message: str
+    details: list[str]
+    fix: str | None
+
+
+def describe_breach(claims: Sequence[Claim], given: Given, spell: Spell, editable: Callable[[Claim], bool]) -> Breach:
+    """Explain the first conflict among claims that have one. Only `editable` values are offered a fix."""
+    state = Bindings(given)
+    conflict = first_conflict(claims, state)
+    assert conflict is not None
+    claim, axis = conflict.claim, conflict.axis
+    names = [name for name in ((axis.name, *axis.needs) if axis else ()) if name in state.origins]
+    setters = [other for other in claims if other.label in {state.origins[name].label for name in names}]
+    involved = [claim, *(other for other in setters if other is not claim)]
+    details = columns([(c.label, f'declared "{c.dims.text}"', f"actual {as_tuple(c.shape)}") for c in involved])
+
+    fix = _padding(conflict, claims)
+    for suspect in filter(editable, involved):
+        fix = fix or layout_fix(spell(suspect), suspect.shape, suspect.dims, _trial(claims, given, suspect))
+    return Breach(conflict, _message(conflict, state), details, fix)
+
+
+def _trial(claims: Sequence[Claim], given: Given, suspect: Claim) -> Callable[[Shape], bool]:
+    """Whether the whole call would pass if one value had another shape."""
+
+    def fits(shape: Shape) -> bool:
+        changed = [claim._replace(shape=shape) if claim.label == suspect.label else claim for claim in claims]
+        return first_conflict(changed, Bindings(given)) is None
+
+    return fits
+
+
+def _padding(conflict: Conflict, claims: Sequence[Claim]) -> str | None:
+    element = re.fullmatch(r"(.+)\[\d+\]", conflict.claim.label)
+    if (
+        element is None
+        or conflict.axis is None
+        or conflict.start
+        or role_of(conflict.axis.title) in ("batch", "channels")
+    ):
+        return None
+    siblings = [c for c in claims if c.dims is conflict.claim.dims and c.label.startswith(element[1] + "[")]
+    padded = pad_fix(element[1], [claim.shape for claim in siblings])
+    return padded and f"pad the sequences to one length: list({padded})"
+
+
+def _message(conflict: Conflict, state: Bindings) -> str:
+    claim, axis, start, stop, expected = conflict
+    if axis is None:
+        declared = len(claim.dims.axes)
+        needs = declared if claim.dims.variadic_at is None else f"at least {declared - 1}"
+        return f'{claim.label} has {axes(len(claim.shape))}, but "{claim.dims.text}" needs {needs}'
+    if axis.variadic and axis.name:
+        verb = "does not broadcast with" if axis.broadcast else "differs from"
+        setter = state.origins[axis.name].label
+        actual = as_tuple(claim.shape[start:stop])
+        return f"{axis.name} of {claim.label} is {actual}, which {verb} {as_tuple(expected)}, set by {setter}"
+
+    subject = f"axis {start}{f' ({axis.title})' if axis.title else ''} of {claim.label} is {claim.shape[start]}"
+    or_one = " (or 1)" if axis.broadcast else ""
+    if axis.name:
+        return f"{subject}, but {_setting(axis.name, state)}{or_one}"
+    if axis.expr is None:
+        return f"{subject}, but must be {expected}{or_one}"
+    worked_out = "cannot be worked out" if expected is None else f"is {expected}{or_one}"
+    settings = " and ".join(_setting(name, state) for name in axis.needs)
+    return f"{subject}, but {axis.text.lstrip('#')} {worked_out}{f', as {settings}' if settings else ''}"
+
+
+def _setting(name: str, state: Bindings) -> str:
+    label, position = state.origins[name]
+    return f"{label if position is None else f'axis {position} of {label}'} set {name}={state.sizes[name]}"

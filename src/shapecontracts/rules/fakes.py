@@ -1,0 +1,53 @@
+"""Tensors with a shape and no data. The one file that touches torch's private fake-tensor API."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+
+# What torch raises when an operation needs values, or has no kernel for fakes.
+NEEDS_VALUES = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+    fake_tensor.UnsupportedFakeTensorException,
+)
+
+
+def is_fake(value: object) -> bool:
+    return isinstance(value, FakeTensor)
+
+
+class Fakes:
+    """A family of fake tensors that can be computed with each other."""
+
+    def __init__(self) -> None:
+        # Without the second flag, an operation that has no fake kernel would run on real zeros of any size.
+        self._mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Inside, new tensors are fake too."""
+        log = logging.getLogger(fake_tensor.__name__)  # logs a traceback for every operation that it refuses
+        was_disabled, log.disabled = log.disabled, True
+        try:
+            with self._mode:
+                yield
+        finally:
+            log.disabled = was_disabled
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device | str = "cpu") -> torch.Tensor:
+        with self._mode:
+            return torch.empty(tuple(shape), dtype=dtype, device=device)
+
+    def like(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A fake of the same shape, strides, dtype and device, with no history."""
+        is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) or is_fake(tensor)
+        if not is_plain or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
+            return self._mode.from_tensor(tensor.detach())
+        with fake_tensor.unset_fake_temporarily():  # several times faster than `from_tensor`
+            meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+        return FakeTensor(self._mode, meta, tensor.device)

@@ -1,0 +1,15 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def mypy_cache(tmp_path_factory):
+    """Shared, as mypy's first look at torch is slow."""
+    return tmp_path_factory.mktemp("mypy-cache")

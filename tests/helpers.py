@@ -1,0 +1,53 @@
+"""Shared by the tests."""
+
+import importlib.util
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import shapecontracts as sc
+
+ROOT = Path(__file__).parent.parent
+DEVICES = ["cpu", "meta", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+_serial = itertools.count()
+
+
+def z(*shape, **options):
+    return torch.zeros(shape, **options)
+
+
+def refused(function, *args, **kwargs):
+    """The finding with which a call is refused."""
+    with pytest.raises(sc.ShapeError) as caught:
+        function(*args, **kwargs)
+    (finding,) = caught.value.findings
+    return finding
+
+
+def write(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def load(folder, source):
+    """Import source as a real module, so that it has a file and lines."""
+    name = f"sample_{next(_serial)}"
+    spec = importlib.util.spec_from_file_location(name, write(folder / f"{name}.py", source))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def python(*args, cwd=None, check=True, **env):
+    done = subprocess.run(
+        [sys.executable, *map(str, args)], cwd=cwd, env=os.environ | env, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
