@@ -5,7 +5,7 @@ import inspect
 import threading
 import types
 from collections.abc import Callable, Generator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from torch.compiler import is_dynamo_compiling
 
@@ -181,13 +181,13 @@ class Wrapping:
             wrapper = self._stream()
         else:
             wrapper = self._define(_PREPARE_FIRST) if self.plan is None else self._namespace["_sc_checked"]
-        self._wrapper: Callable[..., Any] = functools.update_wrapper(wrapper, self.function)
+        self._wrapper: Any = functools.update_wrapper(wrapper, self.function)
         setattr(wrapper, MARK, self)
         if not self._is_opaque:
             hide_annotated_from_fx(wrapper)
         if self.plan is None or is_generator(self.function):
             self._namespace["_sc_prepare"] = run_while_tracing(never_compiled_alone(lambda: self.prepare()))
-        return self._wrapper
+        return cast(Callable[..., Any], wrapper)
 
     def prepare(self) -> None:
         """Make the plan, now that the names in the hints should exist."""

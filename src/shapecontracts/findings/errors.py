@@ -15,8 +15,8 @@ class _CarriesFindings(Exception):
 
     # Text is accepted because DataLoader rebuilds a worker's exception from its message.
     def __init__(self, *reports: Finding | str) -> None:
-        # Not super(): beartype's constructor capitalises the message and renames the class's module.
-        Exception.__init__(self, "\n".join(map(str, reports)))
+        # No call up: beartype's constructor capitalises the message and renames the class's module.
+        self.args = ("\n".join(map(str, reports)),)
         self.findings = tuple(report for report in reports if isinstance(report, Finding))
 
     def __reduce__(self) -> tuple[Any, ...]:
