@@ -9,13 +9,19 @@ __all__ = [
     "Finding",
     "ShapeError",
     "ShapeWarning",
+    "Trace",
     "attach",
+    "build",
     "contract",
     "expect",
+    "explain",
     "infer_in_features",
     "mode",
+    "nn",
     "set_mode",
     "shape",
+    "strip",
+    "trace",
 ]
 
 # Names load on first use, so that the mypy and pytest plugins start without torch.
@@ -24,28 +30,41 @@ _HOMES = {
     "Finding": "findings.finding",
     "ShapeError": "findings.errors",
     "ShapeWarning": "findings.errors",
+    "Trace": "dryrun.table",
     "attach": "contracts.attached",
+    "build": "dryrun.building",
     "contract": "contracts.decorator",
     "expect": "contracts.inline",
+    "explain": "diagnose.explaining",
     "infer_in_features": "dryrun.infer",
     "mode": "contracts.modes",
     "set_mode": "contracts.modes",
     "shape": "contracts.validator",
+    "strip": "nn._strip",
+    "trace": "dryrun.tracing",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import nn
     from .contracts.attached import attach
     from .contracts.decorator import contract
     from .contracts.inline import expect
     from .contracts.modes import mode, set_mode
     from .contracts.validator import shape
+    from .diagnose.explaining import explain
+    from .dryrun.building import build
     from .dryrun.infer import infer_in_features
+    from .dryrun.table import Trace
+    from .dryrun.tracing import trace
     from .findings.errors import ContractError, ShapeError, ShapeWarning
     from .findings.finding import Finding
+    from .nn._strip import strip
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "nn":
+            return _import_module(f"{__name__}.nn")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)

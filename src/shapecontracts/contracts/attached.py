@@ -19,7 +19,7 @@ from .codegen import Parameter, define, indented, parameter_lists, set_defaults
 from .fastpath import HELPERS, CheckWriter
 from .general import Call, enter, resume
 from .modes import state
-from .nodes import is_checked
+from .nodes import Array, is_checked
 from .plan import ABSENT, Options, Plan, make_plan
 from .tracing import is_jit_tracing, never_compiled_alone
 
@@ -55,8 +55,18 @@ def attach(module: M, signature: str, *, sizes: str | None = None, same_device: 
     """
     if not isinstance(module, nn.Module):
         raise ContractError(f"attach needs an instance of torch.nn.Module, not {_kind_of(module)}")
+    check = contract_for(module, signature, sizes, same_device)
+    detach(module)
+    handles = [module.register_forward_pre_hook(check, with_kwargs=True)]
+    if is_checked(check.plan.result):
+        handles.append(module.register_forward_hook(AttachedResult(check), with_kwargs=True))
+    check.description["last_hook_id"] = handles[-1].id
+    return module
+
+
+def contract_for(module: nn.Module, signature: str, sizes: str | None, same_device: bool) -> "AttachedContract":
     parameters = inspect.signature(module.forward).parameters.values()
-    check = AttachedContract(
+    return AttachedContract(
         {
             "format": _FORMAT,
             "title": type(module).__name__,
@@ -67,12 +77,6 @@ def attach(module: M, signature: str, *, sizes: str | None = None, same_device: 
             "attached_at": tuple(user_place()),
         }
     )
-    detach(module)
-    handles = [module.register_forward_pre_hook(check, with_kwargs=True)]
-    if is_checked(check.plan.result):
-        handles.append(module.register_forward_hook(AttachedResult(check), with_kwargs=True))
-    check.description["last_hook_id"] = handles[-1].id
-    return module
 
 
 def _kind_of(value: object) -> str:
@@ -130,6 +134,7 @@ class AttachedContract:
         except ContractError as error:
             raise ContractError(f"{description['title']}.forward: {error}") from None
         self.plan.attached_at = Place(*description["attached_at"])
+        self.has_one_result = isinstance(self.plan.result, Array)
         lists = parameter_lists(parameters)
         self.bind = define(_BIND.format(**lists._asdict()), {}, "bind")
         set_defaults(self.bind, parameters)

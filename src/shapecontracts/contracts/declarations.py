@@ -5,8 +5,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
+from ..dims.matching import Claim
 from ..findings.errors import ContractError
 from .attached import attached_to
 from .decorator import unenforced_plan
@@ -35,7 +36,7 @@ def plan_of(function: Callable[..., Any]) -> Plan | None:
 
 def declared_inputs(module: nn.Module) -> dict[str, Array]:
     """The parameters of `forward` that are declared as one tensor, or as an optional one."""
-    attached = attached_to(module)
+    attached = attached_to(module) or getattr(module, "_dims_contract", None)  # the latter from a layer's `dims=`
     plans = [attached and attached.plan, plan_of(type(module).forward)]
     arrays = [(argument.name, _single_array(argument.node)) for plan in plans if plan for argument in plan.arguments]
     declared = {name: array for name, array in arrays if array}
@@ -49,3 +50,17 @@ def _single_array(node: Node) -> Array | None:
         arrays = [child for child in node.children() if isinstance(child, Array)]
         return arrays[0] if len(arrays) == 1 or (arrays and isinstance(node, Every)) else None
     return node if isinstance(node, Array) else None
+
+
+def hinted_claims(
+    module: nn.Module, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, result: object = None
+) -> list[Claim]:
+    """What the hints on a `forward` with no contract say of a call's tensors, or of its result."""
+    forward = type(module).forward
+    plan = None if hasattr(forward, MARK) else plan_of(forward)
+    if plan is None:
+        return []
+    passed = dict(zip(plan.parameters[1:], args, strict=False)) | (kwargs or {})
+    pairs = [(argument.node, passed.get(argument.name)) for argument in plan.arguments] + [(plan.result, result)]
+    arrays = [(_single_array(node), value) for node, value in pairs if isinstance(value, Tensor)]
+    return [Claim("", array.dims, tuple(value.shape), {}, value) for array, value in arrays if array]

@@ -16,6 +16,7 @@ from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding
 from .modes import state
 from .nodes import Node
+from .observer import current_observer
 from .plan import Plan, unbound_reason
 from .report import RESULT, YIELDED, report
 from .tracing import is_captured, is_jit_tracing, jit_trace_paused, may_hold, never_compiled_alone
@@ -50,7 +51,9 @@ class Call:
         if shared:
             self.given = {**shared, **self.given}
         node, label = (self.plan.yielded, YIELDED) if yielded else (self.plan.result, RESULT)
-        self._settle([(node, result, label)])
+        claims = self._settle([(node, result, label)])
+        if not yielded and (observer := current_observer()) is not None:
+            observer.left(self.plan, likeliest(claims, Bindings(self.given)))
         return self.refusal is not None
 
     def _declared_arguments(self) -> list[tuple[Node, Any, str]]:
@@ -95,6 +98,8 @@ def enter(plan: Plan, values: Sequence[Any]) -> Call:
     if not state.off:
         call.given = _given_sizes(plan, call.arguments)
         call.claims = call._settle(call._declared_arguments())
+        if (observer := current_observer()) is not None:
+            observer.entered(plan, likeliest(call.claims, Bindings(call.given)))
     return call
 
 

@@ -17,6 +17,7 @@ from ..findings.source import as_receiver, definition_place, exits_of, variable_
 from ..rules.conversions import cast_fix, pad_fix
 from ..rules.declared import describe_breach
 from .modes import state
+from .observer import current_observer
 from .plan import Plan
 from .tracing import example_size, run_while_tracing
 from .walk import Misfit, shape_of
@@ -106,16 +107,18 @@ def _finding(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: 
     site = _Site(plan, is_outgoing)
     if misfit is not None:
         message, details, fix = _describe_misfit(misfit, site.spell(misfit.label, misfit.value))
-        rule = misfit.rule
+        rule, breach = misfit.rule, None
     else:
-        _, message, details, fix = describe_breach(
+        breach = describe_breach(
             claims,
             given,
             spell=lambda claim: site.spell(claim.label, claim.array),
             editable=lambda claim: is_result(claim.label, plan) == is_outgoing,
         )
-        rule = "contract-shape"
-    return finding_at(site.place, rule, f"{plan.title}: {message}", details=details, notes=site.notes(), fix=fix)
+        rule, message, details, fix = "contract-shape", breach.message, breach.details, breach.fix
+    finding = finding_at(site.place, rule, f"{plan.title}: {message}", details=details, notes=site.notes(), fix=fix)
+    observer = current_observer()
+    return observer.refined(finding, breach) if observer and breach else finding
 
 
 def _describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | None]:

@@ -16,7 +16,7 @@ from .codegen import Parameter, define, indented, parameter_lists, set_defaults
 from .fastpath import HELPERS, CheckWriter
 from .general import Call, enter, resume
 from .modes import state
-from .nodes import arrays_in, is_checked
+from .nodes import arrays_in
 from .plan import Plan
 from .tracing import (
     hide_annotated_from_fx,
@@ -41,11 +41,7 @@ _CHECKED = """\
     if _sc_call is not None:
         _sc_call = _sc_enter(_sc_plan, {values})
         if _sc_call.refusal is not None: raise _sc_call.error()
-    {ending}
-"""
-_RETURN = "return {call}"
-_CHECK_RESULT = """\
-_sc_result = {call}
+    _sc_result = {call}
     if _sc_call is None:
         try:
             {result}
@@ -54,7 +50,8 @@ _sc_result = {call}
             pass
         _sc_call = _sc_resume(_sc_plan, {values}, {sizes})
     if _sc_call.refuses(_sc_result, {shared}): raise _sc_call.error()
-    return _sc_result"""
+    return _sc_result
+"""
 _PREPARE_FIRST = """\
 {async_}def checked({declared}):
     _sc_prepare()
@@ -149,6 +146,7 @@ class Wrapping:
         self.uses_expect = uses_expect
         self.plan: Plan | None = None
         self.size_variables: tuple[str, ...] = ()  # the wrapper's locals that hold the plan's names
+        self._wrapper: Any = None
         self._make_plan: Callable[[], Plan] | None = None
         self._namespace = _NAMESPACE | {"_sc_function": function, "_sc_wrapping": self}
 
@@ -181,7 +179,7 @@ class Wrapping:
             wrapper = self._stream()
         else:
             wrapper = self._define(_PREPARE_FIRST) if self.plan is None else self._namespace["_sc_checked"]
-        self._wrapper: Any = functools.update_wrapper(wrapper, self.function)
+        self._wrapper = functools.update_wrapper(wrapper, self.function)
         setattr(wrapper, MARK, self)
         if not self._is_opaque:
             hide_annotated_from_fx(wrapper)
@@ -245,17 +243,18 @@ class Wrapping:
         if is_shared:
             preamble.append("_sc_shared = {}")
 
-        ending = _RETURN.format(call=call)
-        if is_checked(plan.result):
-            sizes, result = writer.sizes(), writer.result()
-            if is_shared:
-                names = {axis.name for array in arrays_in(plan.result) for axis in array.dims.axes}
-                self._namespace["_sc_result_names"] = frozenset(names)
-                result.insert(0, "if not _sc_result_names.isdisjoint(_sc_shared): raise _sc_Miss")
-            shared = "_sc_shared" if is_shared else "None"
-            ending = _CHECK_RESULT.format(**self._parts, result=indented(result, 3), sizes=sizes, shared=shared)
+        sizes, result = writer.sizes(), writer.result()
+        if is_shared:
+            names = {axis.name for array in arrays_in(plan.result) for axis in array.dims.axes}
+            self._namespace["_sc_result_names"] = frozenset(names)
+            result.insert(0, "if not _sc_result_names.isdisjoint(_sc_shared): raise _sc_Miss")
         return self._define(
-            _CHECKED, preamble=indented(preamble or ["pass"], 1), arguments=indented(arguments, 2), ending=ending
+            _CHECKED,
+            preamble=indented(preamble or ["pass"], 1),
+            arguments=indented(arguments, 2),
+            result=indented(result, 3),
+            sizes=sizes,
+            shared="_sc_shared" if is_shared else "None",
         )
 
     def passed_unchecked(self, result: object) -> object:

@@ -11,9 +11,25 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
+from ..contracts.attached import AttachedContract, AttachedResult
+
 T = TypeVar("T")
 
-_SHARED = (type(None), bool, int, float, str, bytes, type, types.ModuleType, torch.dtype, torch.device)
+_SHARED = (
+    type(None),
+    AttachedContract,
+    AttachedResult,
+    types.EllipsisType,
+    bool,
+    int,
+    float,
+    str,
+    bytes,
+    type,
+    types.ModuleType,
+    torch.dtype,
+    torch.device,
+)
 
 
 class Copier(TorchFunctionMode):
@@ -23,8 +39,12 @@ class Copier(TorchFunctionMode):
     file), and points closures over the model at the copy.
     """
 
-    def __init__(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(
+        self, convert: Callable[[torch.Tensor], torch.Tensor], lazy_placement: tuple[Any, Any] = (None, None)
+    ) -> None:
+        """`lazy_placement` is a device and a dtype for uninitialised tensors, in place of their own."""
         super().__init__()
+        self._lazy_placement = lazy_placement
         self._convert = convert
         self._memo: dict[int, Any] = {}
         self._modules: set[int] = set()
@@ -80,7 +100,8 @@ class Copier(TorchFunctionMode):
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if is_lazy(tensor):
             uninitialized: Callable[..., torch.Tensor] = type(tensor)
-            return uninitialized(tensor.requires_grad, tensor.device, tensor.dtype)
+            device, dtype = self._lazy_placement
+            return uninitialized(tensor.requires_grad, device or tensor.device, dtype or tensor.dtype)
         converted = self._convert(tensor)
         return nn.Parameter(converted, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else converted
 

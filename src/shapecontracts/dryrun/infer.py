@@ -6,16 +6,19 @@ import math
 from typing import Any
 
 import torch
-from torch import nn
-from torch.nn.parameter import is_lazy
+from torch import Tensor, nn
 
+from ..diagnose.operations import Op
 from ..dims.display import as_tuple
 from ..findings.errors import ContractError, ShapeError
-from ..findings.finding import finding_at
-from ..findings.frames import user_place
-from .heads import Arrival, HeadProbe, first_tensor
-from .runner import Done, dry_run
+from ..rules.fakes import Fakes
+from ..rules.operation import Operand
+from ..rules.reshapes import requested_sizes
+from ..rules.silent import cuts_across_samples
+from .probe import Done, Probe
+from .runner import as_our_error, dry_run
 from .samples import Inputs, check_model, read_sample
+from .sizing import first_tensor, waits_for_size
 
 _MOST_LISTED = 8
 
@@ -39,21 +42,16 @@ def infer_in_features(
     probe = run.probe
     if probe.answer is not None:
         return probe.answer
-    if error := probe.failed_reshape[1] if probe.failed_reshape else run.error:
-        if isinstance(error, ShapeError | ContractError):
-            raise error.with_traceback(None)
-        message = f"the model refuses this sample: {type(error).__name__}: {error}"
-        raise ShapeError(finding_at(user_place(), "sample", message)) from error
+    if error := probe.failed_reshape or run.error:
+        raise as_our_error(error)
     if name is not None:
         raise ContractError(f"the run never reached {name}; is it called in forward, and with {training=}?")
 
     output = first_tensor(run.output)
     batch = next((tuple(tensor.shape[:1]) for tensor in inputs.tensors()), None)
-    if probe.after_fold and probe.after_fold.reshape and output is not None and tuple(output.shape[:1]) != batch:
-        return probe.after_fold.reshape.per_sample  # the batch was never unfolded again
-    if probe.after_last_wide_tensor:
-        return probe.after_last_wide_tensor.shape[-1]
-    return _flattened_size(model, output, run.output)
+    if probe.before_fold and output is not None and tuple(output.shape[:1]) != batch:
+        return probe.before_fold  # the batch was never unfolded again
+    return probe.head_size or _flattened_size(model, output, run.output)
 
 
 def _listed(names: list[str]) -> str:
@@ -98,33 +96,53 @@ def _flattened_size(model: nn.Module, output: torch.Tensor | None, returned: obj
     return math.prod(output.shape[1:])
 
 
-class _SizeProbe(HeadProbe):
-    mends_reshapes = True
-
-    def __init__(self, model: nn.Module, inputs: Inputs, target: str | None) -> None:
-        super().__init__(model, inputs)
-        self.answer: int | None = None
-        self.after_fold: Arrival | None = None
+class _SizeProbe(Probe):
+    def __init__(self, model: nn.Module, inputs: Inputs, fakes: Fakes | None, target: str | None) -> None:
+        super().__init__(model, inputs, fakes)
         self.target = None if target is None else model.get_submodule(target)
-        for name, layer in model.named_modules():
-            if isinstance(layer, nn.Linear) if target is None else id(layer) == id(self.target):
-                # First, ahead of a lazy layer's own hook and of any contract.
-                layer.register_forward_pre_hook(functools.partial(self._reach, name), prepend=True, with_kwargs=True)
+        self.answer: int | None = None
+        self.head_size: int | None = None  # at the first Linear since the last tensor of more than two axes
+        self.before_fold: int | None = None  # the size of a sample whose feature map was folded into the batch
+        self.failed_reshape: Exception | None = None
 
-    def _reach(self, name: str, layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        tensor = first_tensor([*args, *kwargs.values()])
-        if tensor is None or tensor.dim() == 0:
-            raise ContractError(f"{name} receives no tensor with an axis to count")
-        arrival = self.arrival(name, layer, tensor)
-        if arrival.reshape and arrival.reshape.is_surely_wrong:
-            self._finish(arrival.reshape.per_sample)
-        needs_size = isinstance(layer, nn.Linear) and (is_lazy(layer.weight) or layer.in_features != tensor.shape[-1])
-        if layer is self.target or needs_size:
-            if arrival.is_feature_map and layer is not self.target:
-                raise ShapeError(arrival.unflattened())
-            self._finish(tensor.shape[-1])
-        self.after_fold = self.after_fold or (arrival if arrival.reshape else None)
-        self.after_last_wide_tensor = self.after_last_wide_tensor or arrival
+    def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            output = super().operate(op, func, args, kwargs)
+        except (RuntimeError, ValueError) as error:
+            sizes = requested_sizes(args, kwargs) if op.name in ("view", "reshape") else None
+            if self.failed_reshape or not sizes or len(sizes) != 2 or args[0].dim() < 2:
+                raise
+            if sizes[0] not in (-1, len(args[0])) or sizes[1] in (-1, math.prod(args[0].shape[1:])):
+                raise
+            # Go on as if the hard-coded size were right. The error stands unless a Linear comes next.
+            self.explain(error, lambda: self.scene.refused_operation(op, func, args, kwargs, self.locate()))
+            self.failed_reshape = error
+            output = args[0].flatten(1)
+        if any(isinstance(item, Tensor) and item.dim() > 2 for item in (output if type(output) is tuple else [output])):
+            self.head_size = None
+        return output
+
+    def reach(self, name: str, layer: nn.Module, x: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if layer is self.target or (self.target is None and isinstance(layer, nn.Linear)):
+            if not x.dim():
+                raise ContractError(f"{self.name_of(layer)} receives a scalar, which has no axis to count")
+            self._consider(layer, self.operand(x))
+        super().reach(name, layer, x, args, kwargs)
+
+    def _consider(self, layer: nn.Module, x: Operand) -> None:
+        step = x.last_step
+        sizes = step.settings if step and step.op in ("view", "reshape") else None
+        if step and sizes and len(sizes) == 2 and len(step.before) > 1 and sizes[1] > 0:
+            per_sample = math.prod(step.before[1:])
+            if self.failed_reshape or cuts_across_samples(step.before, step.before_kind, (-1, sizes[1])):
+                self._finish(per_sample)
+            if step.before_kind == "map" and sizes[1] != per_sample:
+                self.before_fold = self.before_fold or per_sample
+        if layer is self.target or waits_for_size(layer) or layer.in_features != x.shape[-1]:
+            if x.kind == "map" and layer is not self.target:
+                raise ShapeError(self.unflattened(layer, x))
+            self._finish(x.shape[-1])
+        self.head_size = self.head_size or x.shape[-1]
 
     def _finish(self, answer: int) -> None:
         self.answer = answer

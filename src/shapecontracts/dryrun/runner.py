@@ -2,60 +2,31 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
+from ..diagnose.builds import share_built_sites
+from ..diagnose.calls import unwatched
+from ..diagnose.records import as_input
+from ..diagnose.refusals import UNEXPLAINED, attached_finding, failing_site
 from ..findings.errors import ContractError, ShapeError
+from ..findings.finding import Finding, finding_at
+from ..findings.frames import user_place
 from ..rules.fakes import Fakes
 from .copies import Copier
 from .isolation import no_fakes_left, random_state_kept
+from .probe import Done, NeedsTokenIds, Probe
 from .samples import Blank, Inputs
 
 _MOST_REAL_ELEMENTS = 2**27
 
-
-class Done(BaseException):
-    """Ends a run early. Not an Exception, which the model's own handlers could swallow."""
-
-
-class _NeedsTokenIds(BaseException):
-    pass
-
-
-class Probe(TorchFunctionMode):
-    """Looks on during one run. Subclasses add hooks to the copy, and may see every operation."""
-
-    def __init__(self, model: nn.Module, inputs: Inputs) -> None:
-        super().__init__()
-        self.model = model
-        self.inputs = inputs
-        self.guessed: list[tuple[Blank, torch.Tensor]] = []
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (F.embedding, F.embedding_bag, F.one_hot) and args and args[0].is_floating_point():
-            self._switch_to_token_ids(args[0])
-        return self.operate(func, args, kwargs or {})
-
-    def operate(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return func(*args, **kwargs)
-
-    def _switch_to_token_ids(self, indices: torch.Tensor) -> None:
-        """A shape says nothing of its dtype, so an embedding is the first sign that it stands for ids."""
-        floats = [(blank, tensor) for blank, tensor in self.guessed if blank.dtype.is_floating_point]
-        feeding = [blank for blank, tensor in floats if tensor.untyped_storage() is indices.untyped_storage()]
-        feeding += [blank for blank, tensor in floats if tensor.dim() >= indices.dim()]
-        if feeding:
-            feeding[0].dtype = torch.long
-            raise _NeedsTokenIds
-
-
 P = TypeVar("P", bound=Probe)
+MakeProbe = Callable[[nn.Module, Inputs, Fakes | None], P]
 
 
 @dataclass
@@ -64,14 +35,40 @@ class Run(Generic[P]):
     output: Any = None
     error: Exception | None = None
 
+    def is_conclusive(self) -> bool:
+        """Whether a real run would end the same way."""
+        finding = self.error and attached_finding(self.error)
+        return (
+            self.error is None or isinstance(self.error, ContractError) or bool(finding and finding.rule != UNEXPLAINED)
+        )
 
-def dry_run(model: nn.Module, inputs: Inputs, training: bool, make_probe: Callable[[nn.Module, Inputs], P]) -> Run[P]:
+
+def refusal(error: Exception) -> Finding:
+    """Why the model failed."""
+    site = failing_site(error)
+    first_line = str(error).partition("\n")[0]
+    message = f"the model refuses this sample: {type(error).__name__}: {first_line}"
+    return attached_finding(error) or finding_at(site.place() if site else user_place(), "sample", message)
+
+
+def as_our_error(error: Exception) -> Exception:
+    """The error to raise for a failed run, without the run's frames unless they are all there is to go on."""
+    if isinstance(error, ShapeError | ContractError):
+        return error.with_traceback(None)
+    ours = ShapeError(refusal(error))
+    ours.__cause__ = None if attached_finding(error) else error
+    return ours
+
+
+def dry_run(
+    model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], may_be_real: bool = True
+) -> Run[P]:
     """A failure of the model is handed back in the run, not raised."""
-    with random_state_kept(model), torch.inference_mode(False):
+    with unwatched(), random_state_kept(model), torch.inference_mode(False):
         run = None
         with contextlib.suppress(Exception), no_fakes_left(model):  # some tensors have no fake form
             run = _attempt(model, inputs, training, make_probe, Fakes())
-        if run is not None and (run.error is None or isinstance(run.error, ShapeError | ContractError)):
+        if run is not None and (run.is_conclusive() or not may_be_real):
             return run
         elements = sum(math.prod(tensor.shape) for tensor in inputs.tensors() if isinstance(tensor, Blank))
         if elements > _MOST_REAL_ELEMENTS:
@@ -80,34 +77,36 @@ def dry_run(model: nn.Module, inputs: Inputs, training: bool, make_probe: Callab
         return _attempt(model, inputs, training, make_probe, None)
 
 
-def _attempt(
-    model: nn.Module, inputs: Inputs, training: bool, make_probe: Callable[[nn.Module, Inputs], P], fakes: Fakes | None
-) -> Run[P]:
+def _attempt(model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], fakes: Fakes | None) -> Run[P]:
     copier = Copier(fakes.like if fakes else lambda tensor: tensor.detach().clone())
-    guessed = []
+    blanks = []
 
     def make(value: Blank | torch.Tensor) -> torch.Tensor:
         if not isinstance(value, Blank):
             return copier.value(value)
-        tensor = fakes.empty(value.shape, value.dtype, value.device) if fakes else _plausible(value)
-        if value.dtype_is_guessed:
-            guessed.append((value, tensor))
-        return tensor
+        blanks.append((value, fakes.empty(value.shape, value.dtype, value.device) if fakes else _plausible(value)))
+        return blanks[-1][1]
 
     twin, made = copier.model(model), inputs.made(make)
+    share_built_sites(model, twin)
     twin.train(training)
-    run = Run(make_probe(twin, made))
-    run.probe.guessed = guessed
+    run = Run(make_probe(twin, made, fakes))
+    run.probe.blanks = blanks
+    for blank, tensor in blanks:
+        run.probe.records.set(tensor, as_input(blank.shape, blank.names))
     try:
         # Gradients cost fakes nothing, and some models take them in `forward`.
-        with fakes.active() if fakes else contextlib.nullcontext(), torch.set_grad_enabled(bool(fakes)), run.probe:
+        tensors = fakes.active() if fakes else contextlib.nullcontext()
+        with tensors, torch.set_grad_enabled(bool(fakes)), warnings.catch_warnings(), run.probe.watching():
+            warnings.filterwarnings("ignore", module=r"torch\.")  # a real run will give them
             run.output = twin(*made.args, **made.kwargs)
     except Done:
         pass
-    except _NeedsTokenIds:
+    except NeedsTokenIds:
         return _attempt(model, inputs, training, make_probe, fakes)
     except Exception as error:
         run.error = error
+        run.probe.explain(error, lambda: run.probe.scene.refused_outside_operations(run.error or Exception()))
     return run
 
 

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,10 @@ from ..findings.errors import ContractError
 _NAMED_BATCH_SIZE = 2  # not 1, which broadcasts, vanishes in `squeeze()` and fails in a training BatchNorm
 _MOST_ELEMENTS = 2**60
 _WHOLE_NUMBER_INPUTS = ("_ids", "attention_mask")
+
+
+class DimString(str):
+    """Text that is surely a dim string."""
 
 
 @dataclass(eq=False)
@@ -125,10 +130,7 @@ class _Reader:
 
     def read(self, value: Any, label: str, is_whole_sample: bool = False) -> Any:
         names: tuple[str | None, ...] = ()
-        # Among several arguments a str may be a flag, so it takes a size to make it a dim string.
-        if isinstance(value, str) and (
-            is_whole_sample or (len(parts := value.split()) > 1 and parts[-1][-1].isdigit())
-        ):
+        if isinstance(value, str) and (is_whole_sample or _looks_like_dims(value)):
             value, names = _read_dim_string(value)
         if isinstance(value, torch.Tensor) and not value.is_nested:
             _check_sizes(tuple(value.shape), label, least=0 if not is_whole_sample else 1)
@@ -146,6 +148,11 @@ class _Reader:
         allowed = array.dtypes.of_torch if array and array.dtypes else frozenset()
         usual = (self.model_dtype, torch.float32, torch.long, torch.bool, torch.uint8, torch.complex64)
         return next((dtype for dtype in (*usual, *sorted(allowed, key=str)) if dtype in allowed), None)
+
+
+def _looks_like_dims(text: str) -> bool:
+    """Among several arguments, a str may also be a flag or a prompt."""
+    return isinstance(text, DimString) or re.fullmatch(r"\s*\w+(=\d+)?(\s+(\w+=)?\d+)+\s*", text) is not None
 
 
 def _check_sizes(shape: tuple[int, ...], label: str, least: int) -> None:

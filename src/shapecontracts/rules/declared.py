@@ -1,14 +1,18 @@
 """Says why shapes don't meet their declarations, and how to mend the value."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..dims.display import as_tuple, axes, role_of
+from ..dims.expressions import evaluate
 from ..dims.matching import Bindings, Claim, Conflict, Given, Shape, first_conflict
 from ..findings.finding import columns
 from .conversions import pad_fix
 from .layout import layout_fix
+from .operation import Operand, Remedy
+from .trails import last_change, wrong_rank, wrong_sides, wrong_size
 
 Spell = Callable[[Claim], str]  # how the user's code refers to a claim's value
 
@@ -18,6 +22,7 @@ class Breach(NamedTuple):
     message: str
     details: list[str]
     fix: str | None
+    wanted: Shape  # the sizes that are known to be right for the value at fault, with None for the others
 
 
 def describe_breach(claims: Sequence[Claim], given: Given, spell: Spell, editable: Callable[[Claim], bool]) -> Breach:
@@ -34,7 +39,34 @@ def describe_breach(claims: Sequence[Claim], given: Given, spell: Spell, editabl
     fix = _padding(conflict, claims)
     for suspect in filter(editable, involved):
         fix = fix or layout_fix(spell(suspect), suspect.shape, suspect.dims, _trial(claims, given, suspect))
-    return Breach(conflict, _message(conflict, state), details, fix)
+    return Breach(conflict, _message(conflict, state), details, fix, _wanted(claim, state))
+
+
+def _wanted(claim: Claim, state: Bindings) -> Shape:
+    sizes: list[int | None] = [None] * len(claim.shape)
+    for axis, start, _ in claim.dims.spans(len(sizes)) if claim.dims.fits_rank(len(sizes)) else ():
+        if axis.expr is not None and all(name in state.sizes for name in axis.needs):
+            with contextlib.suppress(ArithmeticError, ValueError):
+                sizes[start] = evaluate(axis.expr, state.sizes, claim.values)
+        elif not axis.variadic:
+            sizes[start] = state.sizes.get(axis.name or "", axis.size)
+    return tuple(sizes)
+
+
+def remedy_from_trail(breach: Breach, operand: Operand) -> Remedy:
+    """A better answer than the shapes alone give, from the steps that made the value."""
+    claim, axis, start, _, expected = breach.conflict
+    remedy = None
+    if axis is None and claim.dims.variadic_at is None:
+        remedy = wrong_rank(operand, len(claim.dims.axes))
+    elif axis is not None and not axis.variadic and isinstance(expected, int):
+        if breach.fix is None or breach.fix.startswith("if "):
+            sides = tuple(want or size for want, size in zip(breach.wanted, operand.shape, strict=True))[2:]
+            remedy = wrong_sides(operand, sides) if start > 1 and operand.kind == "map" else None
+            remedy = remedy or wrong_size(operand, start, expected)
+    if remedy is None:
+        return Remedy(breach.fix, last_change(operand))
+    return remedy._replace(fix=remedy.fix or breach.fix)
 
 
 def _trial(claims: Sequence[Claim], given: Given, suspect: Claim) -> Callable[[Shape], bool]:

@@ -17,6 +17,11 @@ NEEDS_VALUES = (
 )
 
 
+def fakes_paused() -> contextlib.AbstractContextManager[object]:
+    """Inside, new tensors are real again."""
+    return fake_tensor.unset_fake_temporarily()
+
+
 def is_fake(value: object) -> bool:
     return isinstance(value, FakeTensor)
 
@@ -48,6 +53,6 @@ class Fakes:
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) or is_fake(tensor)
         if not is_plain or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return self._mode.from_tensor(tensor.detach())
-        with fake_tensor.unset_fake_temporarily():  # several times faster than `from_tensor`
+        with fakes_paused():  # several times faster than `from_tensor`
             meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
         return FakeTensor(self._mode, meta, tensor.device)

@@ -1,0 +1,44 @@
+"""The `shapecontracts` command. Each sub-command imports what it needs, so that `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+
+
+class UsageError(Exception):
+    """The command was called wrongly: exit status 2."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="shapecontracts",
+        description="Find and explain PyTorch's shape errors.",
+        epilog="Exit status: 0 for no finding, 1 for a finding, 2 for a wrong call.",
+    )
+    parser.add_argument("--version", action="version", version=f"shapecontracts {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", usage=usage)
+
+    trace = add("trace", "print each layer's shapes in a dry run")
+    trace.add_argument("model", help="model.py:Net or package.module:factory; a model, or a callable that makes one")
+    trace.add_argument(
+        "samples", nargs="+", metavar="sample", help='"batch 3 32 32" for each input, or "mask: batch 9"'
+    )
+    trace.add_argument("--dtype", help="the samples' dtype, such as float64 or long")
+    trace.add_argument("--training", action="store_true", help="run in training mode")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        status: int = import_module(f"{__name__}.{options.command}").main(options)
+    except UsageError as error:
+        print(f"shapecontracts {options.command}: error: {error}", file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,101 @@
+"""Puts the names that contracts declare on tensors, for as long as the declaring call runs."""
+
+import collections
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..dims.matching import Claim
+from ..findings.finding import Finding, Place, finding_at
+from ..findings.sites import Site
+from ..rules.declared import Breach, remedy_from_trail
+from ..rules.operation import Cause
+from .records import Record, Records, as_input
+from .reporting import notes_for, trail_lines
+
+_DEEPEST = 64  # a call that raises never leaves, so old entries must fall away
+
+
+class _Entry(NamedTuple):
+    contract: object
+    scope: int
+    earlier: list[tuple["weakref.ref[torch.Tensor]", Record]]
+    callers_names: dict[str, str]
+
+
+class DeclaredNames:
+    """The observer that contracts talk to."""
+
+    def __init__(
+        self, records: Records, locate: Callable[[], Site | None], attribute_holding: Callable[[object], str | None]
+    ) -> None:
+        self._records = records
+        self._locate = locate
+        self._attribute_holding = attribute_holding
+        self._entries: collections.deque[_Entry] = collections.deque(maxlen=_DEEPEST)
+        self._scopes = itertools.count(1)
+
+    def entered(self, contract: object, claims: Sequence[Claim]) -> None:
+        entry = _Entry(contract, next(self._scopes), [], {})
+        for claim in _of_tensors(claims):
+            record, names = self._records.of(claim.array), claim.dims.titles(len(claim.shape))
+            if record.scope:
+                entry.earlier.append((weakref.ref(claim.array), record))
+                entry.callers_names.update(
+                    (ours, theirs) for ours, theirs in zip(names, record.names, strict=True) if ours and theirs
+                )
+            names = tuple(name or known for name, known in zip(names, record.names, strict=True))
+            renamed = record._replace(names=names, scope=entry.scope)
+            self._records.set(
+                claim.array,
+                renamed
+                if len(record.trail) > 1 or record.trail[0].site
+                else as_input(record.shape, names, entry.scope)._replace(kind=record.kind),
+            )
+        self._entries.append(entry)
+
+    def left(self, contract: object, claims: Sequence[Claim]) -> None:
+        """A helper's "batch" may be its caller's "seq", so names go back to the caller's."""
+        if not any(entry.contract is contract for entry in self._entries):
+            return
+        while (entry := self._entries.pop()).contract is not contract:
+            pass
+        scope = entry.earlier[0][1].scope if entry.earlier else entry.scope
+        for claim in _of_tensors(claims):
+            record, declared = self._records.of(claim.array), claim.dims.titles(len(claim.shape))
+            names = [name or known for name, known in zip(declared, record.names, strict=True)]
+            translated = tuple(name and entry.callers_names.get(name, name) for name in names)
+            self._records.set(claim.array, record._replace(names=translated, scope=scope))
+        for reference, record in reversed(entry.earlier):
+            if (tensor := reference()) is not None and record.shape == tensor.shape:
+                self._records.set(tensor, record)
+
+    def refined(self, finding: Finding, breach: Breach) -> Finding:
+        try:
+            return self._refined(finding, breach)
+        except Exception:  # the plain finding is still right
+            return finding
+
+    def _refined(self, finding: Finding, breach: Breach) -> Finding:
+        tensor = breach.conflict.claim.array
+        if not isinstance(tensor, torch.Tensor):
+            return finding
+        operand = self._records.describe(tensor, {})
+        fix, causes = remedy_from_trail(breach, operand)
+        if stored := self._attribute_holding(tensor):
+            causes = (Cause(variable=stored, remark=f"{stored} is made here"),)
+            fix = fix and fix.replace(f"{breach.conflict.claim.label}.", f"{stored}.")
+        notes = notes_for(causes, self._locate()) + [
+            (Place(note.path, note.line), note.message) for note in finding.notes
+        ]
+        details = (*finding.details, *(trail_lines([operand]) if len(operand.trail) > 1 else ()))
+        placed = finding_at(Place(finding.path, finding.line), finding.rule, finding.message, notes=notes)
+        return dataclasses.replace(finding, details=details, notes=placed.notes, fix=fix)
+
+
+def _of_tensors(claims: Sequence[Claim]) -> list[Claim]:
+    return [claim for claim in claims if isinstance(claim.array, torch.Tensor) and not claim.array.is_nested]

@@ -1,0 +1,185 @@
+"""Explains an operation or a layer call that torch has refused."""
+
+import ast
+import contextlib
+import sys
+from types import TracebackType
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..findings.errors import ContractError, ShapeError, ShapeWarning
+from ..findings.finding import Finding
+from ..findings.frames import Owner, outward, owner_of, user_frame
+from ..findings.sites import RunningSite, Site
+from ..rules.catalog import diagnose, layer_operation
+from ..rules.fakes import NEEDS_VALUES, Fakes, fakes_paused
+from ..rules.norms import indivisible
+from ..rules.operation import Diagnosis, Operation, Remedy
+from ..rules.trails import last_change, squeezed_batch
+from .calls import CallStack, current_listener, no_modes
+from .operations import Op
+from .records import Records, slots_of
+from .reporting import finding_of
+from .spelling import spelled
+
+UNEXPLAINED = "shape"  # the rule of a finding that gives the shapes and no cause
+_ATTRIBUTE = "_shapecontracts_finding"
+_TORCH_ERRORS = (RuntimeError, ValueError, IndexError, AssertionError)
+# These fail on fakes whatever their shapes.
+_NOT_ABOUT_SHAPES = frozenset(
+    "backward grad numpy array tolist data_ptr to cuda set deepcopy register_hook requires_grad retain_grad "
+    "pin_memory share_memory dlpack".split()
+)
+
+
+def running_site() -> Site | None:
+    frame = user_frame(outward(sys._getframe(1)))
+    return None if frame is None else RunningSite(frame)
+
+
+def attached_finding(error: BaseException) -> Finding | None:
+    if isinstance(error, ShapeError):
+        return error.findings[0] if error.findings else None
+    finding: Finding | None = getattr(error, _ATTRIBUTE, None)
+    return finding
+
+
+def attach_finding(error: BaseException, finding: Finding) -> None:
+    setattr(error, _ATTRIBUTE, finding)
+    error.add_note(str(finding))
+
+
+def needs_explaining(error: BaseException) -> bool:
+    is_ours = isinstance(error, ShapeError | ShapeWarning | ContractError) or hasattr(error, _ATTRIBUTE)
+    is_other = isinstance(error, (torch.OutOfMemoryError, RecursionError, *NEEDS_VALUES))
+    return isinstance(error, _TORCH_ERRORS) and not is_ours and not is_other
+
+
+class Scene:
+    """The running layers and what is known of the tensors, from which a call is described to the rules."""
+
+    def __init__(self, records: Records, calls: CallStack) -> None:
+        self.records = records
+        self.calls = calls
+
+    def operation(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], read_indices: bool = False) -> Operation:
+        entry = self.calls.entry()
+        args = args[::-1] if op.is_reflected else args
+        slots = slots_of(entry.args, entry.kwargs) if entry else slots_of(args, kwargs)
+        keywords = {key: self.records.describe(value, slots, read_indices) for key, value in kwargs.items()}
+        described = self.records.describe(args, slots, read_indices)
+        return Operation(op.name, described, keywords, self.calls.torch_layer(), op.in_place)
+
+    def layer_operation(self) -> Operation | None:
+        """The innermost call, if that is of a layer which the rules know."""
+        entry = self.calls.entry()
+        if entry is None:
+            return None
+        call, slots = self.calls[-1], slots_of(entry.args, entry.kwargs)
+
+        def describe(value: Any) -> Any:
+            return self.records.describe(value, slots, read_indices=True)
+
+        keywords = {key: describe(value) for key, value in call.kwargs.items()}
+        return layer_operation(call.layer, describe(call.args), keywords, describe)
+
+    def spelled(self, operation: Operation, site: Site | None) -> Operation:
+        return spelled(operation, site.node() if site else None, through_layer=operation.layer is not None)
+
+    def refused_layer(self, site: Site | None) -> Finding | None:
+        operation = self.layer_operation()
+        diagnosis = diagnose(self.spelled(operation, site)) if operation else None
+        return diagnosis and finding_of(diagnosis, site)
+
+    def refused_operation(self, op: Op, func: Any, args: Any, kwargs: Any, site: Site | None) -> Finding | None:
+        if op.name in _NOT_ABOUT_SHAPES:
+            return None
+        if finding := self.refused_layer(site):
+            return finding
+        operation = self.spelled(self.operation(op, args, kwargs, read_indices=True), site)
+        diagnosis = diagnose(operation)
+        if diagnosis is None and operation.operands() and _fails_without_data(func, args, kwargs):
+            diagnosis = unexplained(operation)
+        return diagnosis and finding_of(diagnosis, site)
+
+    def refused_outside_operations(self, error: BaseException) -> Finding | None:
+        """What can only be read from the traceback: a layer that can't be built, or a pattern that einops refuses."""
+        site = failing_site(error)
+        diagnosis = self.refused_in(error, site)
+        return diagnosis and finding_of(diagnosis, site)
+
+    def refused_in(self, error: BaseException, site: Site | None) -> Diagnosis | None:
+        for frame in (entry.tb_frame for entry in _innermost_first(error)):
+            if owner_of(frame.f_code.co_filename) is not Owner.MACHINERY:
+                break
+            names, home = frame.f_locals, frame.f_globals.get("__name__", "")
+            if frame.f_code.co_name == "__init__" and home.startswith("torch.nn."):
+                if diagnosis := indivisible(type(names["self"]).__name__, names):
+                    return diagnosis
+            if home == "einops.einops" and isinstance(names.get("tensor"), torch.Tensor) and "pattern" in names:
+                x = self.records.describe(names["tensor"], {})
+                node = site and site.node()
+                x = x.called(ast.unparse(node.args[0])) if isinstance(node, ast.Call) and node.args else x
+                message = f"einops cannot apply {names['pattern']!r} to {x}"
+                return Diagnosis("einops", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)))
+        return None
+
+
+def _innermost_first(error: BaseException) -> list[TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries[::-1]
+
+
+def failing_site(error: BaseException) -> Site | None:
+    entries = _innermost_first(error)
+    user = user_frame(entry.tb_frame for entry in entries)
+    return next((RunningSite(entry.tb_frame, entry.tb_lasti) for entry in entries if entry.tb_frame is user), None)
+
+
+def refusal_of(layer: nn.Module, args: tuple[Any, ...]) -> Finding | None:
+    """Why one of our layers can't take these arguments, whether or not anything is being watched."""
+    watcher = current_listener()
+    calls = CallStack.from_frames()
+    if not calls or calls[-1].module is not layer:  # its `forward` was called directly
+        calls.push(layer, args, {})
+    is_watched = watcher is not None and bool(watcher.calls) and watcher.calls[-1].module is layer
+    with contextlib.suppress(Exception), no_modes():  # no fault of ours may hide the user's error
+        return (
+            watcher.scene.refused_layer(watcher.locate())
+            if is_watched
+            else Scene(Records(), calls).refused_layer(running_site())
+        )
+    return None
+
+
+def unexplained(operation: Operation) -> Diagnosis:
+    operands = [operand for operand in operation.operands() if not operand.is_parameter][:3] or operation.operands()[:1]
+    message = f"{operation.title} cannot take {' and '.join(map(str, operands))}"
+    squeezed = next(filter(None, map(squeezed_batch, operands)), None)
+    return Diagnosis(UNEXPLAINED, message, tuple(operands), squeezed or Remedy(None, last_change(operands[0])))
+
+
+def _fails_without_data(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """If fakes fail too, the shapes or dtypes are to blame, and not the values or the autograd state."""
+    fakes = Fakes()
+
+    def faked(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(faked, value))
+        return fakes.like(value) if isinstance(value, torch.Tensor) else value
+
+    with fakes_paused():
+        args, kwargs = faked(args), {key: faked(value) for key, value in kwargs.items()}
+        try:
+            with fakes.active(), torch.no_grad():
+                func(*args, **kwargs)
+        except NEEDS_VALUES:
+            return False
+        except _TORCH_ERRORS:
+            return True
+    return False

@@ -1,0 +1,101 @@
+"""Turns a rule's diagnosis into a Finding: the steps to each shape, and the lines to look at."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from ..dims.display import with_names
+from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
+from ..findings.sites import Site
+from ..rules.operation import Cause, Diagnosis, Operand, Remedy, Step
+from .builds import built_site, written_argument
+from .variables import origin_of
+
+_STEPS_OF_ONE, _STEPS_OF_EACH = 4, 2
+
+Notes = list[tuple[Place | None, str]]
+
+
+def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Finding:
+    remedy = diagnosis.remedy or Remedy()
+    return finding_at(
+        site.place() if site else NOWHERE,
+        diagnosis.rule,
+        diagnosis.message,
+        details=trail_lines(diagnosis.shown),
+        notes=notes_for(remedy.causes, site),
+        fix=remedy.fix,
+        severity=severity,
+    )
+
+
+def trail_lines(operands: Sequence[Operand]) -> list[str]:
+    if len(operands) == 1:
+        return columns([_row(step) for step in _steps_shown(operands[0], _STEPS_OF_ONE)])
+    rows = []
+    for operand in operands:
+        steps = _steps_shown(operand, _STEPS_OF_EACH)[-_STEPS_OF_EACH:]
+        rows += [("" if index else f"{operand.text}:", *_row(step)) for index, step in enumerate(steps)]
+    return columns(rows)
+
+
+def _steps_shown(operand: Operand, count: int) -> list[Step]:
+    trail = operand.trail or (Step("input", operand.shape, operand.names),)
+    # One row for a layer, however many operations it makes.
+    steps = [
+        step
+        for step, then in zip(trail, (*trail[1:], None), strict=True)
+        if not (then and step.layer and step.layer is then.layer)
+    ]
+    steps[-1] = steps[-1]._replace(names=operand.names, op="parameter" if operand.is_parameter else steps[-1].op)
+    start = steps[:1] if len(steps) > count and not steps[0].before else []
+    return start + steps[-count:]
+
+
+def _row(step: Step) -> tuple[str, str]:
+    text = with_names(step.shape, step.names)
+    if (
+        step.op in ("flatten", "view", "reshape")
+        and len(step.shape) == 2 < len(step.before)
+        and step.shape[0] == step.before[0]
+    ):
+        text += f"  ({'*'.join(map(str, step.before[1:]))})"
+    return step.title, text
+
+
+def notes_for(causes: Sequence[Cause], site: Site | None) -> Notes:
+    return [note for cause in causes for note in _notes(cause, site)]
+
+
+def _notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]]:
+    if cause.layer is not None:
+        yield from _layer_notes(cause, site)
+        return
+    seen_from = cause.step.site if cause.step else site
+    expression = _expression(cause.variable, seen_from) if cause.variable is not None and seen_from else None
+    if expression and seen_from and (origin := origin_of(expression, seen_from)):
+        yield origin[0], cause.remark
+    elif cause.step and cause.step.site:
+        yield cause.step.site.place(), cause.remark
+
+
+def _expression(variable: str | int, site: Site) -> ast.expr | None:
+    node = site.node()
+    if isinstance(variable, int):
+        has_it = isinstance(node, ast.Call) and -len(node.args) <= variable < len(node.args)
+        return node.args[variable] if has_it and isinstance(node, ast.Call) else None
+    return ast.parse(variable, mode="eval").body if all(map(str.isidentifier, variable.split("."))) else None
+
+
+def _layer_notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]]:
+    assert cause.layer is not None
+    built = built_site(cause.layer, site)
+    if built is None:
+        return
+    written = written_argument(built, cause.layer.module, cause.argument) if cause.argument else None
+    origin = origin_of(written, built) if written else None
+    if cause.argument and cause.remark:
+        yield origin[0] if origin else built.place(), cause.remark
+        return
+    yield built.place(), f"{cause.layer.name} is built here{f', {cause.remark}' if cause.remark else ''}"
+    if origin and written:
+        yield origin[0], f"its {cause.argument}, {ast.unparse(written)}, comes from here"

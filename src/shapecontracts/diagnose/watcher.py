@@ -1,0 +1,230 @@
+"""Sees every torch operation and layer call of one thread, and changes none of them."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode
+
+from ..contracts.declarations import hinted_claims
+from ..contracts.observer import observing
+from ..contracts.tracing import is_jit_tracing, never_compiled_alone
+from ..findings.finding import Finding, Place
+from ..findings.frames import Owner, outward, owner_of
+from ..findings.sites import RunningSite, Site
+from ..rules.dtypes import CHECKS_DTYPES, wrong_dtype
+from ..rules.elementwise import REDUCTIONS
+from ..rules.operation import Step
+from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
+from .declared import DeclaredNames
+from .naming import Move
+from .operations import Op, op_of
+from .records import Record, Records
+from .refusals import Scene, attach_finding, needs_explaining, running_site
+from .steps import record_after
+from .suspicions import RUN_ALONG_AN_AXIS, WATCHED, Suspicions
+
+# For inference these take a fused path, which a function mode would turn off, changing their results.
+_FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+
+
+class Watcher(TorchFunctionMode):
+    """Adds a Finding to the errors that torch raises, and hands silent mistakes to `warn`.
+
+    `on_fakes` also refuses what fake kernels let through and real ones don't.
+    """
+
+    def __init__(self, warn: Callable[[Finding], None], on_fakes: bool = False, seen: set[Place] | None = None) -> None:
+        super().__init__()
+        self.warn = warn
+        self.on_fakes = on_fakes
+        self.records = Records()
+        self.calls = CallStack()
+        self.scene = Scene(self.records, self.calls)
+        self.names = DeclaredNames(self.records, self.locate, self.calls.attribute_holding)
+        self._suspicions = Suspicions(self.scene, self.locate_editable, set() if seen is None else seen)
+        self._paused_for: nn.Module | None = None
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with observing(self.names), listening(self), self:
+            try:
+                yield
+            finally:
+                self._resume()
+                self.calls.clear()
+
+    def locate(self) -> Site | None:
+        return running_site()
+
+    def locate_editable(self) -> Site | None:
+        """The running line, unless a library made the operation: what it does on purpose is no concern of ours."""
+        for frame in outward(sys._getframe(1)):
+            if (owner := owner_of(frame.f_code.co_filename)) is not Owner.MACHINERY:
+                return RunningSite(frame) if owner is Owner.USER else None
+        return None
+
+    def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Run the operation. Dry runs step in here."""
+        return func(*args, **kwargs)
+
+    @never_compiled_alone
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        kwargs = kwargs or {}
+        if is_dynamo_compiling():
+            return func(*args, **kwargs)
+        op = op_of(func)
+        try:
+            result = self.operate(op, func, args, kwargs)
+            if self.on_fakes and op.name in CHECKS_DTYPES and op.name != "multi_head":
+                if diagnosis := wrong_dtype(self.scene.operation(op, args, kwargs)):
+                    raise RuntimeError(diagnosis.message)
+        except Exception as error:
+            self.explain(error, lambda: self.scene.refused_operation(op, func, args, kwargs, self.locate()))
+            raise
+        if isinstance(result, Tensor) or (isinstance(result, tuple) and result and isinstance(result[0], Tensor)):
+            try:  # noqa: SIM105 (a `with` costs as much as a small operation)
+                self._follow(op, args, kwargs, result)
+            except Exception:  # such as the shape of a nested tensor: we lose track, and the program goes on
+                pass
+            if self._suspicions.pending:
+                self._give_warnings()
+        return result
+
+    def explain(self, error: BaseException, find: Callable[[], Finding | None]) -> None:
+        """No fault of ours may hide the user's error."""
+        if needs_explaining(error):
+            with contextlib.suppress(Exception), no_modes():
+                if finding := find():
+                    attach_finding(error, finding)
+
+    def _give_warnings(self) -> None:
+        while self._suspicions.pending:
+            self.warn(self._suspicions.pending.pop(0))
+
+    def _follow(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+        records = self.records
+        if torch.compiler.is_compiling() or is_jit_tracing():  # comparing their sizes would specialise the graph
+            return
+        is_single = isinstance(result, Tensor)
+        source = args[0] if args else None
+        if is_single and isinstance(source, Tensor) and not (op.broadcasts or op.is_step or op.name in WATCHED):
+            record = records.get(source)
+            if result.shape == (source.shape if record is None else record.shape):
+                if op.name == "softmax":
+                    record = records.of(source)._replace(kind="weights")
+                if record is not None:
+                    records.set(result, record)
+                return
+
+        tensors = _tensors_in(args, kwargs)
+        if not tensors or op.is_fresh:
+            if is_single:
+                shape = tuple(result.shape)
+                names = (None,) * len(shape)
+                records.set(result, Record(shape, names, (Step(op.name, shape, names, self.locate()),)))
+        elif op.broadcasts and is_single and (len(tensors) > 1 or not op.is_step):
+            self._follow_broadcast(op, args, kwargs, tensors, result)
+        else:
+            self._follow_step(op, args, kwargs, tensors, result if not is_single else (result,))
+
+    def _follow_broadcast(self, op: Op, args: Any, kwargs: Any, tensors: list[Tensor], result: Tensor) -> None:
+        if not any(map(self.records.get, tensors)) and all(tensor.shape == result.shape for tensor in tensors):
+            return
+        records, shape = [self.records.of(tensor) for tensor in tensors], tuple(result.shape)
+        suspicion = None
+        if len(records) > 1 and len(records[0].shape) != len(records[1].shape):
+            suspicion = self._suspicions.at_broadcast(op, args, kwargs, records)
+        whole = [record for record in records if record.shape == shape]
+        if not whole:
+            source = max(records, key=lambda record: len(record.shape))
+            move = Move(source, shape, args, kwargs, [record for record in records if record is not source])
+            whole = [record_after(op.name, move, self.locate(), self.calls.torch_layer(), broadcasts=True)]
+        record = whole[0] if len(whole) == 1 else max(whole, key=_informativeness)
+        suspicion = suspicion or next((other.suspicion for other in whole if other.suspicion), None)
+        self.records.set(result, record if suspicion is record.suspicion else record._replace(suspicion=suspicion))
+
+    def _follow_step(self, op: Op, args: Any, kwargs: Any, tensors: list[Tensor], results: tuple[Any, ...]) -> None:
+        # An operation in place has already changed its tensor's shape.
+        source = (op.in_place and self.records.get(tensors[0])) or self.records.of(tensors[0])
+        if op.name in WATCHED:
+            self._suspicions.at_operation(op, args, kwargs, source, results[0])
+        elif source.suspicion and op.name in REDUCTIONS and not results[0].dim():
+            self._suspicions.confirm(source.suspicion)
+        uses_others = op.name in ("cat", "matmul", "mm", "bmm", "mv", "einsum")
+        others = [self.records.of(tensor) for tensor in tensors[1:]] if uses_others else ()
+        site, layer = self.locate(), self.calls.torch_layer()
+        for index, result in enumerate(results):
+            if isinstance(result, Tensor):
+                move = Move(source, tuple(result.shape), args, kwargs, others, index)
+                is_no_change = move.shape == source.shape and op.name in ("view", "reshape", "flatten", "squeeze")
+                self.records.set(result, source if is_no_change else record_after(op.name, move, site, layer))
+
+    def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        call = self.calls.push(module, args, kwargs)
+        if call.is_torchs and not isinstance(module, (*RUN_ALONG_AN_AXIS, *_FUSED)):
+            return
+        with contextlib.suppress(Exception), no_modes():
+            if not call.is_torchs and (claims := hinted_claims(module, args, kwargs)):
+                self.names.entered(module, claims)
+            elif call.is_torchs and isinstance(module, RUN_ALONG_AN_AXIS):
+                self._suspicions.at_sequence_layer(args[0] if args else next(iter(kwargs.values())))
+        self._give_warnings()
+        if isinstance(module, _FUSED) and not (module.training or self.on_fakes):
+            needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())
+            if not needs_grad and pause(self):
+                self._paused_for = module
+
+    def leave_layer(self, module: nn.Module, result: Any, error: BaseException | None) -> None:
+        was_paused = self._paused_for is not None
+        if error is not None and self.calls and self.calls[-1].module is module:
+            self.explain(error, lambda: self.scene.refused_layer(self.locate()) or self._fused_refusal(was_paused))
+        if self._paused_for is module:
+            self._resume()
+        call = self.calls.pop_to(module)
+        if call is None or error is not None:
+            return
+        call.layer.has_run = True
+        if was_paused or not call.is_torchs:
+            with contextlib.suppress(Exception), no_modes():
+                self._name_result(call, result)
+
+    def _name_result(self, call: LayerCall, result: Any) -> None:
+        if not call.is_torchs:
+            self.names.left(call.module, hinted_claims(call.module, result=result))
+            return
+        output, record = result[0] if isinstance(result, tuple) else result, self.records.get(call.args[0])
+        if record is not None and record.shape == output.shape:
+            self.records.set(output, record)
+
+    def _fused_refusal(self, was_paused: bool) -> Finding | None:
+        """A transformer layer's fused kernel takes what its attention would."""
+        call = self.calls[-1]
+        if not was_paused or not isinstance(call.module, nn.TransformerEncoderLayer) or not call.args:
+            return None
+        self.calls.push(call.module.self_attn, call.args[:1] * 3, {})
+        return self.scene.refused_layer(self.locate())
+
+    def _resume(self) -> None:
+        if self._paused_for is not None:
+            self._paused_for = None
+            resume(self)
+
+
+def _informativeness(record: Record) -> tuple[bool, bool, int]:
+    return record.kind == "column", any(record.names), len(record.trail)
+
+
+def _tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    tensors = []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif type(value) in (list, tuple) and value and isinstance(value[0], Tensor):
+            tensors += [item for item in value if isinstance(item, Tensor)]
+    return tensors

@@ -1,0 +1,85 @@
+"""`trace`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from ..diagnose.calls import no_modes
+from ..dims.display import as_tuple
+from ..findings.errors import ContractError
+from ..rules.fakes import Fakes
+from .nearest import nearest_shapes
+from .probe import Probe
+from .runner import dry_run, refusal
+from .samples import Inputs, check_model, read_sample
+from .table import Row, TensorInfo, Trace
+
+_DEEPEST_STRUCTURE = 4
+
+
+def trace(model: nn.Module, sample: object, *, dtype: torch.dtype | None = None, training: bool = False) -> Trace:
+    """Each layer's shapes in a dry run. If the run fails, the trace holds the rows so far and the finding."""
+    inputs = read_sample(check_model(model, "trace"), sample, dtype)
+    run = dry_run(model, inputs, training, _TraceProbe)
+    rows, findings = tuple(run.probe.rows), tuple(run.probe.warnings)
+    if run.error is None:
+        return Trace(rows, findings)
+    if isinstance(run.error, ContractError):
+        raise run.error.with_traceback(None)
+    finding = refusal(run.error)
+    nearest = nearest_shapes(model, inputs, training, run) if run.probe.on_fakes else ()
+    if nearest:
+        advice = f"the nearest sample sizes that work: {' and '.join(map(as_tuple, nearest))}"
+        finding = dataclasses.replace(finding, details=(*finding.details, advice))
+    return Trace(rows, (*findings, finding), nearest)
+
+
+def _tensors_in(value: object, depth: int = _DEEPEST_STRUCTURE) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        if not value.is_nested:
+            yield value
+    elif depth and isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(item, depth - 1)
+    elif depth and dataclasses.is_dataclass(value):
+        yield from _tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)], depth)
+
+
+class _TraceProbe(Probe):
+    def __init__(self, model: nn.Module, inputs: Inputs, fakes: Fakes | None) -> None:
+        super().__init__(model, inputs, fakes)
+        self.rows: list[Row] = []
+        self._running: list[tuple[nn.Module, int, list[Any]]] = []
+
+    def _described(self, value: object) -> tuple[TensorInfo, ...]:
+        records = [(self.records.of(tensor), tensor.dtype) for tensor in _tensors_in(value)]
+        return tuple(TensorInfo(record.shape, record.names, dtype) for record, dtype in records)
+
+    def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        with no_modes():
+            passed = [*args, *kwargs.values()]
+            name = self.names_by_id.get(id(module), f"(a new {type(module).__name__})")
+            self._running.append((module, len(self.rows), passed))
+            self.rows.append(Row(name, type(module).__name__, len(self._running) - 1, self._described(passed), (), 0))
+        super().enter_layer(module, args, kwargs)
+
+    def leave_layer(self, module: nn.Module, result: Any, error: BaseException | None) -> None:
+        super().leave_layer(module, result, error)
+        if not self._running or self._running[-1][0] is not module:
+            return
+        _, index, passed = self._running.pop()
+        with no_modes():
+            row = self.rows[index]
+            # A contract has named the inputs since, unless the layer has changed them in place.
+            now = self._described(passed)
+            unchanged = [tensor.shape for tensor in now] == [tensor.shape for tensor in row.inputs]
+            parameters = sum(math.prod(p.shape) for p in module.parameters() if not is_lazy(p))
+            outputs = self._described(result) if error is None else ()
+            self.rows[index] = row._replace(
+                inputs=now if unchanged else row.inputs, outputs=outputs, parameters=parameters
+            )

@@ -1,0 +1,55 @@
+"""A spot in the user's code, exact to the expression, that is cheap to note and resolved only for a message."""
+
+import ast
+import itertools
+from types import CodeType, FrameType
+
+from .finding import Place
+from .source import tree_of
+
+_OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign, ast.Attribute, ast.UnaryOp)
+
+
+class Site:
+    """A node of a file's syntax tree."""
+
+    __slots__ = ("_node", "path")
+
+    def __init__(self, path: str, node: ast.AST) -> None:
+        self.path = path
+        self._node = node
+
+    def node(self) -> ast.AST | None:
+        return self._node
+
+    def place(self) -> Place:
+        node = self._node
+        # Python reports a chained method call on the line of the method's name.
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.end_lineno:
+            return Place(self.path, node.func.end_lineno)
+        return Place(self.path, getattr(node, "lineno", 0))
+
+
+class RunningSite(Site):
+    """The instruction that a frame is at. It keeps the code, not the frame."""
+
+    __slots__ = ("_code", "_offset")
+
+    def __init__(self, frame: FrameType, offset: int | None = None) -> None:
+        self._code: CodeType = frame.f_code
+        self._offset = frame.f_lasti if offset is None else offset
+        self.path = self._code.co_filename
+
+    def _position(self) -> tuple[int | None, ...]:
+        return next(itertools.islice(self._code.co_positions(), self._offset // 2, None))
+
+    def node(self) -> ast.AST | None:
+        line, end_line, column, end_column = self._position()
+        tree = tree_of(self.path)
+        nodes = [node for node in (ast.walk(tree) if tree else ()) if isinstance(node, _OPERATIONS)]
+        ending = [node for node in nodes if (node.end_lineno, node.end_col_offset) == (end_line, end_column)]
+        exact = [node for node in ending if (node.lineno, node.col_offset) == (line, column)]
+        return exact[0] if exact else ending[-1] if ending else None
+
+    def place(self) -> Place:
+        return Place(self.path, self._position()[0] or self._code.co_firstlineno)

@@ -1,0 +1,90 @@
+"""Which rule judges which operation or layer. A new rule is one more row here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from . import attention, convolution, elementwise, joins, linear, losses, norms, products, recurrent, reshapes
+from .dtypes import wrong_device, wrong_dtype
+from .operation import Diagnosis, Layer, Operand, Operation
+
+Rule = Callable[[Operation], Diagnosis | None]
+
+RULES: dict[str, Rule] = {
+    "linear": linear.linear,
+    "embedding": linear.embedding,
+    **{f"conv{kind}{n}d": convolution.convolution for kind in ("", "_transpose") for n in (1, 2, 3)},
+    **{f"{kind}_pool{n}d": convolution.pooling for kind in ("max", "avg") for n in (1, 2, 3)},
+    "batch_norm": norms.channel_norm,
+    "instance_norm": norms.channel_norm,
+    "layer_norm": norms.layer_norm,
+    "rms_norm": norms.layer_norm,
+    "group_norm": norms.group_norm,
+    "recurrent": recurrent.recurrent,
+    "multi_head": attention.multi_head,
+    "scaled_dot_product_attention": attention.dot_product,
+    **dict.fromkeys(losses.CLASS_LOSSES, losses.classification),
+    **dict.fromkeys(losses.BINARY_LOSSES + losses.REGRESSION_LOSSES, losses.same_shape),
+    **dict.fromkeys(elementwise.ELEMENTWISE, elementwise.elementwise),
+    "getitem": elementwise.boolean_index,
+    "setitem": elementwise.boolean_index,
+    "cat": joins.cat,
+    "stack": joins.stack,
+    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), products.product),
+    "einsum": products.einsum,
+    "view": reshapes.reshape,
+    "reshape": reshapes.reshape,
+}
+
+# For a layer: the operation that it stands for, and the attributes that follow its inputs in that call.
+_CONVOLUTION = ("weight", "bias", "stride", "padding")
+_LAYERS: dict[type, tuple[str, tuple[str, ...]]] = {
+    nn.Linear: ("linear", ("weight",)),
+    nn.Embedding: ("embedding", ("weight",)),
+    **{getattr(nn, f"Conv{n}d"): (f"conv{n}d", (*_CONVOLUTION, "dilation", "groups")) for n in (1, 2, 3)},
+    **{
+        getattr(nn, f"ConvTranspose{n}d"): (
+            f"conv_transpose{n}d",
+            (*_CONVOLUTION, "output_padding", "groups", "dilation"),
+        )
+        for n in (1, 2, 3)
+    },
+    **{getattr(nn, f"BatchNorm{n}d"): ("batch_norm", ("running_mean", "weight")) for n in (1, 2, 3)},
+    **{getattr(nn, f"InstanceNorm{n}d"): ("instance_norm", ("running_mean", "weight")) for n in (1, 2, 3)},
+    nn.LayerNorm: ("layer_norm", ("normalized_shape", "weight")),
+    nn.GroupNorm: ("group_norm", ("num_groups", "weight")),
+    nn.RNNBase: ("recurrent", ("weight_ih_l0",)),
+    nn.RNNCellBase: ("recurrent", ("weight_ih",)),
+    nn.MultiheadAttention: ("multi_head", ("in_proj_weight",)),
+    nn.Flatten: ("flatten", ("start_dim", "end_dim")),
+    nn.MSELoss: ("mse_loss", ()),
+    nn.L1Loss: ("l1_loss", ()),
+    nn.SmoothL1Loss: ("smooth_l1_loss", ()),
+    nn.HuberLoss: ("huber_loss", ()),
+}
+_TAKE_SEVERAL_INPUTS = ("recurrent", "multi_head", *losses.REGRESSION_LOSSES)
+
+
+def layer_operation(
+    layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any], describe: Callable[[Any], Any]
+) -> Operation | None:
+    """A call of one of torch's layers as an Operation. `describe` turns the layer's own tensors into Operands."""
+    module = layer.module
+    entry = next((_LAYERS[cls] for cls in type(module).__mro__ if cls in _LAYERS), None)
+    if entry is None:
+        return None
+    name, attributes = entry
+    own = tuple(describe(getattr(module, attribute)) for attribute in attributes)
+    if name in _TAKE_SEVERAL_INPUTS:
+        return Operation(name, args, kwargs | dict(zip(attributes, own, strict=True)), layer)
+    x = args[0] if args else kwargs.get("input")
+    return Operation(name, (x, *own), {}, layer) if isinstance(x, Operand) else None
+
+
+def diagnose(operation: Operation) -> Diagnosis | None:
+    """Why torch has refused the operation, judged from its operands; None if no rule can tell."""
+    for rule in (RULES.get(operation.name), wrong_device, wrong_dtype, reshapes.missing_axis):
+        if rule is not None and (diagnosis := rule(operation)) is not None:
+            return diagnosis
+    return None

@@ -1,0 +1,92 @@
+"""Writes a layer's constructor call, with some arguments changed."""
+
+import inspect
+from typing import Any
+
+from torch import nn
+
+from .operation import Cause, Layer, Operation, Remedy
+
+_RNN_PARAMETERS = {
+    "input_size": inspect.Parameter.empty,
+    "hidden_size": inspect.Parameter.empty,
+    "num_layers": 1,
+    "bias": True,
+    "batch_first": False,
+    "dropout": 0.0,
+    "bidirectional": False,
+    "proj_size": 0,
+}
+_TRANSFORMER_LAYERS = (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+_WIDTHS = ("embed_dim", "normalized_shape", "in_features")
+
+
+def torch_class(module: nn.Module) -> type:
+    """The nearest of torch's own classes that the module derives from."""
+    return next(cls for cls in type(module).__mro__ if cls.__module__.startswith("torch.nn.modules."))
+
+
+def parameters_of(cls: type) -> dict[str, Any]:
+    """A torch layer's arguments in order, with their defaults."""
+    if issubclass(cls, nn.RNNBase):  # their signatures are `*args, **kwargs`
+        return _RNN_PARAMETERS
+    parameters = inspect.signature(cls).parameters
+    return {name: parameter.default for name, parameter in parameters.items() if name not in ("device", "dtype")}
+
+
+def setting(module: nn.Module, name: str, default: Any = None) -> Any:
+    """The value that the module was built with, in its shortest spelling."""
+    value = getattr(module, name, default)
+    if name == "bias" and not isinstance(value, bool):
+        affine = getattr(module, "affine", getattr(module, "elementwise_affine", True))
+        return value is not None or not affine
+    if name in ("kdim", "vdim") and value == module.embed_dim:
+        return default
+    return shortest(value)
+
+
+def shortest(value: Any) -> Any:
+    return value[0] if isinstance(value, tuple) and len(set(value)) == 1 and len(value) in (1, 2, 3) else value
+
+
+def constructor(module: nn.Module, **changes: Any) -> str:
+    cls = torch_class(module)
+    arguments = []
+    for name, default in parameters_of(cls).items():
+        value = changes[name] if name in changes else setting(module, name, default)
+        value = value if name == "normalized_shape" else shortest(value)
+        if default is inspect.Parameter.empty:
+            arguments.append(repr(value))
+        elif value != default:
+            arguments.append(f"{name}={value!r}")
+    return f"{'sc.' * type(module).__module__.startswith('shapecontracts')}nn.{cls.__name__}({', '.join(arguments)})"
+
+
+def enclosing_transformer_layer(layer: Layer) -> nn.Module | None:
+    if layer.root is None or not layer.path:
+        return None
+    parent = layer.root.get_submodule(layer.path.rpartition(".")[0])
+    return parent if isinstance(parent, _TRANSFORMER_LAYERS) else None
+
+
+def rebuilt(layer: Layer | None, **changes: Any) -> Remedy:
+    """The remedy of building a layer with other arguments."""
+    if layer is None or layer.module is None:
+        return Remedy()
+    argument, value = next(iter(changes.items()))
+    causes = (Cause(layer, argument),)
+    if (outer := enclosing_transformer_layer(layer)) is not None:
+        argument = "d_model" if argument in _WIDTHS else argument
+        return Remedy(f"build the {torch_class(outer).__name__} with {argument}={value}", causes)
+    return Remedy(constructor(layer.module, **changes), causes)
+
+
+def resized(operation: Operation, **changes: Any) -> Remedy:
+    """Like `rebuilt`, unless the layer has already taken other inputs: then it is this input that is wrong."""
+    if operation.layer is not None and operation.layer.has_run:
+        return Remedy(None, (Cause(operation.layer, remark="and has already run with the size that it expects"),))
+    return rebuilt(operation.layer, **changes)
+
+
+def built_here(operation: Operation, fix: str | None = None) -> Remedy:
+    return Remedy(fix, (Cause(operation.layer),) if operation.layer else ())

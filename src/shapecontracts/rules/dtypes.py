@@ -1,0 +1,112 @@
+"""Which dtypes and devices an operation takes.
+
+Fake kernels let most of these mistakes through, so dry runs and the static checker ask here before each operation.
+A dtype diagnosis therefore means that the CPU kernel surely refuses.
+"""
+
+import torch
+
+from .conversions import cast_fix, dtype_name
+from .losses import BINARY_LOSSES, CLASS_LOSSES
+from .operation import Diagnosis, Operand, Operation, Remedy
+from .trails import at
+
+_ONE_DTYPE = frozenset(
+    {"linear", "mm", "bmm", "mv", "dot", "matmul", "scaled_dot_product_attention", "multi_head", "recurrent"}
+    | {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
+)
+_NORMS = ("batch_norm", "instance_norm", "layer_norm", "group_norm")
+_FLOATS_ONLY = ("softmax", "log_softmax", "mean")
+_REDUCED = (torch.float16, torch.bfloat16)
+CHECKS_DTYPES = frozenset(
+    {*_ONE_DTYPE, *_NORMS, *_FLOATS_ONLY, *CLASS_LOSSES, *BINARY_LOSSES, "embedding", "masked_fill"}
+)
+
+
+def _is_float(operand: Operand) -> bool:
+    return operand.dtype.is_floating_point or operand.dtype.is_complex
+
+
+def _cast(operation: Operation, operand: Operand, wanted: torch.dtype, reason: str) -> Diagnosis:
+    message = f"{operation.title} {reason}, but {operand.text} is {dtype_name(operand.dtype)}"
+    made = [at(step, "it is made here") for step in operand.trail[:1] if step.op != "input"]
+    return Diagnosis("dtype", message, (operand,), Remedy(cast_fix(operand.text, [dtype_name(wanted)]), tuple(made)))
+
+
+def wrong_dtype(operation: Operation) -> Diagnosis | None:
+    name, operands = operation.name, operation.operands()
+    if name not in CHECKS_DTYPES or not operands:
+        return None
+    x = operands[0]
+    if name == "embedding":
+        return None if x.dtype in (torch.int64, torch.int32) else _embedding(operation, x)
+    if name in _FLOATS_ONLY:
+        is_cast = any(isinstance(value, torch.dtype) for value in (*operation.args, *operation.kwargs.values()))
+        return None if _is_float(x) or is_cast else _cast(operation, x, torch.float32, "needs floats")
+    if len(operands) < 2:
+        return None
+    other = operands[1]
+    if name == "masked_fill":
+        return None if other.dtype is torch.bool else _cast(operation, other, torch.bool, "needs a bool mask")
+    if name in CLASS_LOSSES:
+        if not _is_float(x):
+            return _cast(operation, x, torch.float32, "needs float scores")._replace(remedy=None)
+        is_indices = other.shape == (x.shape[:1] + x.shape[2:] if x.rank > 1 else ())
+        if is_indices and other.dtype not in (torch.int64, torch.uint8):
+            return _cast(operation, other, torch.int64, "needs class indices as int64")
+        return None
+    if name in BINARY_LOSSES:
+        mixes = name == "binary_cross_entropy" and other.dtype != x.dtype and not _may_mix(x, other)
+        return (
+            _cast(operation, other, x.dtype, "needs a target of its input's dtype")
+            if _is_float(x) and (mixes or not _is_float(other))
+            else None
+        )
+    return _mixed(operation, x, [o for o in operands if o.is_parameter] if name == "multi_head" else operands[1:3])
+
+
+def _may_mix(one: Operand, other: Operand) -> bool:
+    """Under autocast, torch itself brings all floats but float64 to one dtype."""
+    castable = {one.dtype, other.dtype} <= {torch.float32, *_REDUCED}
+    return castable and any(torch.is_autocast_enabled(kind) for kind in ("cpu", "cuda", "mps"))
+
+
+def _mixed(operation: Operation, x: Operand, others: list[Operand]) -> Diagnosis | None:
+    for other in others:
+        keeps_precision = operation.name in _NORMS and x.dtype in _REDUCED and other.dtype is torch.float32
+        if other.dtype == x.dtype or keeps_precision or _may_mix(x, other):
+            continue
+        has_weights = other.is_parameter or operation.name in _NORMS
+        if has_weights or not _is_float(x) or (x.dtype is torch.float64 and _is_float(other)):
+            whose = "weights" if has_weights else other.text
+            return _cast(operation, x, other.dtype, f"needs the dtype of its {whose}, {dtype_name(other.dtype)}")
+        return _cast(operation, other, x.dtype, f"needs the dtype of {x.text}, {dtype_name(x.dtype)}")
+    return None
+
+
+def _embedding(operation: Operation, ids: Operand) -> Diagnosis:
+    diagnosis = _cast(operation, ids, torch.int64, "looks up whole-number ids")
+    step = next((step for step in reversed(ids.trail) if step.layer), None)
+    if step is None or step.layer is None:
+        return diagnosis
+    # Casting a layer's output would run, and mean nothing.
+    fix = "give each Embedding its own ids, instead of another one's output" if step.op == "embedding" else None
+    message = (
+        f"{operation.title} looks up whole-number ids, "
+        f"but receives the {dtype_name(ids.dtype)} output of {step.layer.title}"
+    )
+    return diagnosis._replace(message=message, remedy=Remedy(fix, (at(step),)))
+
+
+def wrong_device(operation: Operation) -> Diagnosis | None:
+    operands = [operand for operand in operation.operands() if operand.shape or operand.device != "cpu"]
+    if len({operand.device for operand in operands}) < 2 or operation.name in ("getitem", "setitem", "copy", "to"):
+        return None
+    home = max(operands, key=lambda operand: (operand.is_parameter, operand.device != "cpu"))
+    stray = next(operand for operand in operands if operand.device != home.device)
+    holder = "its weights are" if home.is_parameter else f"{home.text} is"
+    message = f"{operation.title} needs one device, but {stray.text} is on {stray.device} and {holder} on {home.device}"
+    fix = f"{stray.text}.to({home.device!r})" if home.is_parameter else f"{stray.text}.to({home.text}.device)"
+    if home.is_parameter and home.device == "cpu":
+        fix = f"model.to({stray.device!r})"
+    return Diagnosis("device", message, (stray,), Remedy(fix))

@@ -1,0 +1,113 @@
+"""What fits a matrix product and an einsum."""
+
+from itertools import permutations
+
+from ..dims.display import axes
+from .elementwise import broadcast_shape
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .trails import at, last_change, squeezed_batch
+
+_RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
+
+
+def sized_by(operand: Operand) -> tuple[Cause, ...]:
+    """Where a tensor got its sizes: a stored tensor's assignment, or the layer that it came out of."""
+    if operand.is_parameter or (operand.text.startswith("self.") and not operand.last_step):
+        return (Cause(variable=operand.text, remark=f"{operand.text} is made here"),)
+    layer = next((step.layer for step in reversed(operand.trail[-4:]) if step.op == "linear"), None)
+    return (Cause(layer, "out_features"),) if layer else last_change(operand)
+
+
+def product(operation: Operation) -> Diagnosis | None:
+    left, right = operation.operands()[-2:]
+    name = operation.name
+    if min(left.rank, right.rank) == 0 or (left.rank, right.rank) != _RANKS.get(name, (left.rank, right.rank)):
+        return _wrong_ranks(name, left, right)
+    inner = right.shape[-2] if right.rank > 1 else right.shape[0]
+    if left.shape[-1] != inner:
+        message = f"cannot multiply {left} by {right}: the inner sizes {left.shape[-1]} and {inner} differ"
+        return Diagnosis("matmul-size", message, (left, right), _inner_remedy(left, right))
+    leading = left.shape[:-2], right.shape[:-2]
+    if broadcast_shape(*leading) is None or (name == "bmm" and leading[0] != leading[1]):
+        message = f"cannot multiply {left} by {right}: the axes before the last two differ"
+        fix = "torch.matmul in place of bmm, which does not broadcast" if broadcast_shape(*leading) else None
+        return Diagnosis("matmul-size", message, (left, right), Remedy(fix, (*last_change(left), *last_change(right))))
+    return None
+
+
+def _wrong_ranks(name: str, left: Operand, right: Operand) -> Diagnosis:
+    wanted = " and ".join(map(str, _RANKS[name])) if name in _RANKS else "at least 1"
+    message = f"{name} needs tensors with {wanted} axes, but receives {left} and {right}"
+    remedy = squeezed_batch(min(left, right, key=lambda operand: operand.rank))
+    if name == "bmm" and (left.rank, right.rank) == (3, 2) and right.shape == left.shape[::2]:
+        remedy = remedy or Remedy(f"{right.text}.unsqueeze(2)")
+    if name == "bmm" and (left.rank, right.rank) == (2, 3) and left.shape == right.shape[:2]:
+        remedy = remedy or Remedy(f"{left.text}.unsqueeze(1)")
+    if min(left.rank, right.rank) and left.shape[-1] == right.shape[-min(2, right.rank)]:
+        remedy = remedy or Remedy(f"{left.text} @ {right.text}, which takes any number of axes")
+    return Diagnosis("matmul-rank", message, (left, right), remedy)
+
+
+def _transposed(operand: Operand) -> str:
+    return f"{operand.text}.T" if operand.rank == 2 else f"{operand.text}.transpose(-2, -1)"
+
+
+def _inner_remedy(left: Operand, right: Operand) -> Remedy:
+    step = right.last_step
+    if step and step.op in ("T", "t", "mT", "transpose") and step.before[-2:-1] == left.shape[-1:]:
+        return Remedy("remove the transpose of the second tensor", (at(step),))
+    if left.rank == 3 and right.shape == left.shape[::2]:
+        return Remedy(f"for one vector a sample: {left.text} @ {right.text}.unsqueeze(-1)")
+    fixes = []
+    if right.rank > 1 and left.shape[-1] == right.shape[-1]:
+        fixes.append(f"{left.text} @ {_transposed(right)}")
+    if left.rank > 1 and left.shape[-2] == right.shape[-min(2, right.rank)]:
+        fixes.append(f"{_transposed(left)} @ {right.text}")
+    if fixes:
+        return Remedy(", or ".join(fixes), sized_by(right)[: right.is_parameter])
+    causes = sized_by(right)
+    is_made_here = bool(causes) and (causes[0].layer or causes[0].variable)
+    axis = max(0, right.rank - 2)
+    return Remedy(f"make axis {axis} of {right.text} {left.shape[-1]} long" if is_made_here else None, causes)
+
+
+def einsum(operation: Operation) -> Diagnosis | None:
+    equation, operands = operation.args[0], operation.operands()
+    if not isinstance(equation, str):
+        return None
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    if len(terms) != len(operands):
+        return Diagnosis("einsum", f"einsum {equation!r} names {len(terms)} tensors but receives {len(operands)}")
+    for term, operand in zip(terms, operands, strict=True):
+        letters = len(term.replace("...", ""))
+        if operand.rank < letters or (operand.rank > letters and "..." not in term):
+            message = f"einsum {equation!r} gives {term!r} to {operand}, which has {axes(operand.rank)}"
+            return Diagnosis(
+                "einsum", message, (operand,), squeezed_batch(operand) or Remedy(None, last_change(operand))
+            )
+    clash = _clash(terms, operands)
+    if clash is None:
+        return None
+    letter, (one, size), (other, other_size) = clash
+    message = f"in einsum {equation!r}, {letter} is {size} in {operands[one]} but {other_size} in {operands[other]}"
+    term = terms[other]
+    orders = {"".join(order) for order in permutations(term)} if len(term) <= 5 and "." not in term else set()
+    working = [order for order in orders if not _clash([*terms[:other], order, *terms[other + 1 :]], operands)]
+    fix = (
+        f"write {working[0]!r} for {operands[other].text}, the order that its axes are in"
+        if len(working) == 1
+        else None
+    )
+    return Diagnosis("einsum", message, (operands[one], operands[other]), Remedy(fix, sized_by(operands[other])))
+
+
+def _clash(terms: list[str], operands: list[Operand]) -> tuple[str, tuple[int, int], tuple[int, int]] | None:
+    """A letter with two sizes, and the index and size of each tensor concerned."""
+    seen: dict[str, tuple[int, int]] = {}
+    for index, (term, operand) in enumerate(zip(terms, operands, strict=True)):
+        head, _, tail = term.partition("...")
+        pairs = [*zip(head, operand.shape, strict=False), *zip(tail[::-1], operand.shape[::-1], strict=False)]
+        for letter, size in pairs:
+            if size != 1 and seen.setdefault(letter, (index, size))[1] != size:
+                return letter, seen[letter], (index, size)
+    return None

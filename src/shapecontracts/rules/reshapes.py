@@ -1,0 +1,88 @@
+"""What a `view` can do, and which axes exist."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..dims.display import as_tuple, axes
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .trails import last_change, squeezed_batch, wrong_size
+
+
+def requested_sizes(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...] | None:
+    """The sizes in a call of `view` or `reshape`, whose first argument is the tensor."""
+    sizes = (*args[1:], *kwargs.values())
+    if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
+        sizes = tuple(sizes[0])
+    return sizes if all(type(size) is int for size in sizes) else None
+
+
+def reshape(operation: Operation) -> Diagnosis | None:
+    x, sizes = operation.args[0], requested_sizes(operation.args, operation.kwargs)
+    if sizes is None or sizes.count(-1) > 1:
+        return None
+    total, fixed = math.prod(x.shape), math.prod(size for size in sizes if size != -1)
+    if total == fixed or (-1 in sizes and fixed and total % fixed == 0):
+        if operation.name != "view":
+            return None
+        message = f"view cannot make {as_tuple(sizes)} of {x}, whose elements are no longer in order in memory"
+        return Diagnosis("view-strides", message, (x,), Remedy(".reshape(...) in place of .view(...)", last_change(x)))
+    held = f"no multiple of {fixed}" if -1 in sizes else f"not {fixed}"
+    message = f"{operation.name} cannot make {as_tuple(sizes)} of {x}: it has {total} elements, {held}"
+    return Diagnosis("view-size", message, (x,), _remedy(x, sizes))
+
+
+def _remedy(x: Operand, sizes: tuple[int, ...]) -> Remedy:
+    per_sample = math.prod(x.shape[1:])
+    kept = next((axis for axis, (a, b) in enumerate(zip(x.shape, sizes, strict=False)) if a != b and b != -1), 0)
+    if x.rank > 1 and sizes and sizes[0] != x.shape[0] and math.prod(sizes[1:]) == per_sample:
+        return Remedy(f"{x.text}.size(0) or -1 in place of the batch size {sizes[0]}, as this batch holds {x.shape[0]}")
+    if len(sizes) == 2 and x.rank > 1 and sizes[0] in (-1, x.shape[0]):
+        return Remedy(f"{x.text}.flatten(1), and {per_sample} inputs for the Linear after it", last_change(x))
+    if kept == x.rank - 1 and len(sizes) >= kept + 2 and (remedy := _uneven_heads(x, sizes[kept:])):
+        return remedy
+    if x.rank == 2 and len(sizes) > 2 and sizes[0] in (-1, x.shape[0]) and -1 not in sizes[1:]:
+        return wrong_size(x, 1, math.prod(sizes[1:])) or Remedy(None, last_change(x))
+    return Remedy(None, last_change(x))
+
+
+def _uneven_heads(x: Operand, parts: tuple[int, ...]) -> Remedy | None:
+    """The last axis is split into heads that don't divide it."""
+    *groups, heads, size = parts
+    width, remainder = divmod(x.shape[-1], math.prod(groups))
+    if heads < 2 or remainder or width % heads == 0 or size not in (-1, width // heads):
+        return None
+    fewer = min((n for n in range(1, 2 * heads) if width % n == 0), key=lambda n: (abs(n - heads), -n))
+    layer = next((step.layer for step in reversed(x.trail) if step.op == "linear"), None)
+    causes = (
+        Cause(variable=-2, remark=f"the number of heads, {heads}, is set here"),
+        Cause(layer, "out_features", remark=f"the width, {width}, is set here"),
+    )
+    return Remedy(f"make the heads divide the width: {fewer} heads, or a width of {-(-width // heads) * heads}", causes)
+
+
+def missing_axis(operation: Operation) -> Diagnosis | None:
+    """Any operation that is given a `dim` which its tensor lacks."""
+    operands = operation.operands()
+    if not operands or operands[0] is not operation.get(0, "input"):
+        return None
+    x = operands[0]
+    given = operation.kwargs.get("dim", operation.args[1:] if operation.name in _TAKE_DIMS else ())
+    dims = [dim for item in _listed(given) for dim in _listed(item) if type(dim) is int]
+    rank = x.rank + (operation.name == "unsqueeze")
+    if operation.name == "permute" and len(dims) != rank:
+        message = f"permute is given {axes(len(dims))}, but {x} has {rank}"
+    elif wrong := [dim for dim in dims if not -max(rank, 1) <= dim < max(rank, 1)]:
+        message = f"{operation.title} is given axis {wrong[0]}, but {x} has only {axes(x.rank)}"
+    else:
+        return None
+    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)))
+
+
+_TAKE_DIMS = frozenset(
+    "permute transpose squeeze unsqueeze size flatten softmax log_softmax sum mean max min argmax argmin".split()
+)
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, tuple | list) else (value,)
