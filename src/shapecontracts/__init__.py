@@ -16,6 +16,7 @@ __all__ = [
     "expect",
     "explain",
     "infer_in_features",
+    "install_import_hook",
     "mode",
     "nn",
     "set_mode",
@@ -37,6 +38,7 @@ _HOMES = {
     "expect": "contracts.inline",
     "explain": "diagnose.explaining",
     "infer_in_features": "dryrun.infer",
+    "install_import_hook": "contracts.importing",
     "mode": "contracts.modes",
     "set_mode": "contracts.modes",
     "shape": "contracts.validator",
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from . import nn
     from .contracts.attached import attach
     from .contracts.decorator import contract
+    from .contracts.importing import install_import_hook
     from .contracts.inline import expect
     from .contracts.modes import mode, set_mode
     from .contracts.validator import shape

@@ -24,6 +24,11 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", usage=usage)
 
+    usage = "shapecontracts run [-h] (script.py | -m module) [argument ...]"
+    run = add("run", "run a program, enforce its shape hints and explain its shape errors", usage)
+    run.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
+
     trace = add("trace", "print each layer's shapes in a dry run")
     trace.add_argument("model", help="model.py:Net or package.module:factory; a model, or a callable that makes one")
     trace.add_argument(

@@ -77,6 +77,15 @@ def apply(target: Any, options: Options, owner: type | None = None) -> Any:
     return _Definition(target, options, owner).wrapped()
 
 
+def apply_on_import(target: Any, shapes_only: bool) -> Any:
+    """Never fails, and leaves alone what has no shape hint. A class's methods have had their own turn."""
+    options = Options(shapes_only=shapes_only, only_if_shaped=True, lenient=True)
+    if not isinstance(target, type):
+        return apply(target, options) if inspect.isfunction(target) else target
+    _set_members(target, _checked_constructor(target, options))
+    return target
+
+
 def unenforced_plan(function: Callable[..., Any]) -> Plan | None:
     """What a function's shape hints declare, without wrapping it."""
     definition = _Definition(function, Options(shapes_only=True, only_if_shaped=True), None)
@@ -98,13 +107,10 @@ def _apply_to_class(cls: type, options: Options) -> type:
             raise ContractError(f"a signature string on a class is for its forward, and {cls.__name__} has none")
         members["forward"] = inspect.getattr_static(cls, "forward")
 
-    changed = {}
+    changed = _checked_constructor(cls, for_constructor)
     if constructor := _generated_constructor(cls):
-        function = getattr(cls, constructor)
         del members[constructor]
-        if not hasattr(function, MARK):
-            changed[constructor] = _Definition(function, for_constructor, cls, field_annotations(cls)).wrapped()
-    elif not options.lenient and "__init__" not in members and cls.__init__ is object.__init__:  # type: ignore[misc]
+    elif cls.__init__ is object.__init__:  # type: ignore[misc]
         _refuse_undecorated_fields(cls)
     for name, member in members.items():
         if inspect.isfunction(member) or isinstance(
@@ -112,10 +118,22 @@ def _apply_to_class(cls: type, options: Options) -> type:
         ):
             chosen = for_constructor if name in ("__init__", "__new__") else for_methods
             changed[name] = apply(member, options if name == "forward" and options.signature else chosen, cls)
-    for name, member in changed.items():  # last, so that an error leaves the class as it was
+    _set_members(cls, changed)  # last, so that an error leaves the class as it was
+    return cls
+
+
+def _set_members(cls: type, members: Mapping[str, Any]) -> None:
+    for name, member in members.items():
         if member is not inspect.getattr_static(cls, name):
             setattr(cls, name, staticmethod(member) if name == "__new__" and inspect.isfunction(member) else member)
-    return cls
+
+
+def _checked_constructor(cls: type, options: Options) -> dict[str, Any]:
+    """The constructor that was generated from a record's fields, checked against them."""
+    name = _generated_constructor(cls)
+    if name is None or hasattr(getattr(cls, name), MARK):
+        return {}
+    return {name: _Definition(getattr(cls, name), options, cls, field_annotations(cls)).wrapped()}
 
 
 def _generated_constructor(cls: type) -> str | None:

@@ -13,7 +13,7 @@ from ..dims.expressions import Malformed, evaluate, parse_expression
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
 from ..findings.source import Function, definition_of, tree_of
-from ..rules.constructors import parameters_of, setting, shortest, torch_class
+from ..rules.constructors import enclosing_transformer_layer, parameters_of, setting, shortest, torch_class
 from ..rules.operation import Layer
 from .variables import argument_of, assignments, calls_of
 
@@ -70,14 +70,16 @@ def written_argument(site: Site, module: nn.Module, name: str) -> ast.expr | Non
 
 def _search(layer: Layer, near: Site | None) -> Site | None:
     root, parts = layer.root or layer.module, layer.path.split(".") if layer.path else []
+    module = enclosing_transformer_layer(layer) or layer.module
+    parts = parts if module is layer.module else parts[:-1]
     for depth in reversed(range(len(parts))):
         owner = root.get_submodule(".".join(parts[:depth]))
         if not type(owner).__module__.startswith("torch.") and not parts[depth].isdigit():
-            return _in_class(owner, parts[depth:], layer.module)
+            return _in_class(owner, parts[depth:], module)
     tree = tree_of(near.path) if near else None
     if tree is None or near is None:
         return None
-    found = _matching_calls([tree], layer.module)
+    found = _matching_calls([tree], module)
     if len(found) != 1:
         containers = [call for call in calls_of(tree, type(root).__name__) if parts]
         found = [call for call in (_descend(container, root, parts) for container in containers) if call in found]

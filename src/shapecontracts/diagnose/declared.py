@@ -14,7 +14,7 @@ from ..findings.finding import Finding, Place, finding_at
 from ..findings.sites import Site
 from ..rules.declared import Breach, remedy_from_trail
 from ..rules.operation import Cause
-from .records import Record, Records, as_input
+from .records import Record, Records
 from .reporting import notes_for, trail_lines
 
 _DEEPEST = 64  # a call that raises never leaves, so old entries must fall away
@@ -49,13 +49,9 @@ class DeclaredNames:
                     (ours, theirs) for ours, theirs in zip(names, record.names, strict=True) if ours and theirs
                 )
             names = tuple(name or known for name, known in zip(names, record.names, strict=True))
-            renamed = record._replace(names=names, scope=entry.scope)
-            self._records.set(
-                claim.array,
-                renamed
-                if len(record.trail) > 1 or record.trail[0].site
-                else as_input(record.shape, names, entry.scope)._replace(kind=record.kind),
-            )
+            # The first step shows the names too, as the input that they were declared for.
+            trail = (record.trail[0]._replace(names=names),) if len(record.trail) == 1 else record.trail
+            self._records.set(claim.array, record._replace(names=names, scope=entry.scope, trail=trail))
         self._entries.append(entry)
 
     def left(self, contract: object, claims: Sequence[Claim]) -> None:

@@ -30,15 +30,18 @@ def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "er
 
 def trail_lines(operands: Sequence[Operand]) -> list[str]:
     if len(operands) == 1:
-        return columns([_row(step) for step in _steps_shown(operands[0], _STEPS_OF_ONE)])
+        steps = _steps_shown(operands[0])
+        start = [_row(steps[0])] if len(steps) > _STEPS_OF_ONE and not steps[0].before else []
+        gap = [("...", "")] if len(steps) > _STEPS_OF_ONE + len(start) else []
+        return columns([*start, *gap, *map(_row, steps[-_STEPS_OF_ONE:])])
     rows = []
     for operand in operands:
-        steps = _steps_shown(operand, _STEPS_OF_EACH)[-_STEPS_OF_EACH:]
+        steps = _steps_shown(operand)[-_STEPS_OF_EACH:]
         rows += [("" if index else f"{operand.text}:", *_row(step)) for index, step in enumerate(steps)]
     return columns(rows)
 
 
-def _steps_shown(operand: Operand, count: int) -> list[Step]:
+def _steps_shown(operand: Operand) -> list[Step]:
     trail = operand.trail or (Step("input", operand.shape, operand.names),)
     # One row for a layer, however many operations it makes.
     steps = [
@@ -47,8 +50,7 @@ def _steps_shown(operand: Operand, count: int) -> list[Step]:
         if not (then and step.layer and step.layer is then.layer)
     ]
     steps[-1] = steps[-1]._replace(names=operand.names, op="parameter" if operand.is_parameter else steps[-1].op)
-    start = steps[:1] if len(steps) > count and not steps[0].before else []
-    return start + steps[-count:]
+    return steps
 
 
 def _row(step: Step) -> tuple[str, str]:
@@ -59,7 +61,7 @@ def _row(step: Step) -> tuple[str, str]:
         and step.shape[0] == step.before[0]
     ):
         text += f"  ({'*'.join(map(str, step.before[1:]))})"
-    return step.title, text
+    return step.title if step.before or step.op == "parameter" else "input", text
 
 
 def notes_for(causes: Sequence[Cause], site: Site | None) -> Notes:
@@ -98,4 +100,4 @@ def _layer_notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None
         return
     yield built.place(), f"{cause.layer.name} is built here{f', {cause.remark}' if cause.remark else ''}"
     if origin and written:
-        yield origin[0], f"its {cause.argument}, {ast.unparse(written)}, comes from here"
+        yield origin[0], f"{origin[1]}, which sets its {cause.argument}, comes from here"

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
-from ..contracts.declarations import hinted_claims
+from ..contracts.declarations import declared_inputs, hinted_claims
 from ..contracts.observer import observing
 from ..contracts.tracing import is_jit_tracing, never_compiled_alone
+from ..dims.matching import Claim
 from ..findings.finding import Finding, Place
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
@@ -173,7 +174,11 @@ class Watcher(TorchFunctionMode):
             if not call.is_torchs and (claims := hinted_claims(module, args, kwargs)):
                 self.names.entered(module, claims)
             elif call.is_torchs and isinstance(module, RUN_ALONG_AN_AXIS):
-                self._suspicions.at_sequence_layer(args[0] if args else next(iter(kwargs.values())))
+                x = args[0] if args else next(iter(kwargs.values()))
+                for array in list(declared_inputs(module).values())[:1]:  # its own contract has yet to run
+                    self.names.entered(module, [Claim("", array.dims, tuple(x.shape), {}, x)])
+                self._suspicions.at_sequence_layer(x)
+                self.names.left(module, [])
         self._give_warnings()
         if isinstance(module, _FUSED) and not (module.training or self.on_fakes):
             needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())

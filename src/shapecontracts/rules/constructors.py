@@ -37,7 +37,9 @@ def parameters_of(cls: type) -> dict[str, Any]:
 def setting(module: nn.Module, name: str, default: Any = None) -> Any:
     """The value that the module was built with, in its shortest spelling."""
     value = getattr(module, name, default)
-    if name == "bias" and not isinstance(value, bool):
+    if callable(value):  # an argument that has become a sub-layer or a function
+        return default
+    if name == "bias" and not isinstance(value, int):
         affine = getattr(module, "affine", getattr(module, "elementwise_affine", True))
         return value is not None or not affine
     if name in ("kdim", "vdim") and value == module.embed_dim:

@@ -94,7 +94,7 @@ def _same_rank(one: Operand, other: Operand) -> Remedy | None:
     if len(differing) == 2 and [one.shape[axis] for axis in differing] == [other.shape[a] for a in differing[::-1]]:
         return Remedy(f"{other.text}.transpose({differing[0]}, {differing[1]})", last_change(other))
     branch, skip = sorted((one, other), key=lambda operand: -len(operand.trail))
-    is_residual = bool(skip.trail) and any(step is skip.trail[-1] for step in branch.trail)
+    is_residual = branch.descends_from(skip)
     is_residual |= not skip.last_step and bool(branch.trail) and branch.trail[0].shape == skip.shape
     if differing == [0]:
         return wrong_size(one, 0, other.shape[0]) or wrong_size(other, 0, one.shape[0])
@@ -118,7 +118,7 @@ def _table_to_cut(one: Operand, other: Operand) -> Remedy | None:
     """A table of positions or a causal mask, made for the longest input and used whole."""
     for table, x in ((other, one), (one, other)):
         sizes = x.shape[x.rank - table.rank :]
-        is_stored = table.text.startswith("self.") and not table.last_step and table.rank <= x.rank
+        is_stored = table.text.startswith("self.") and not table.text.endswith(")") and table.rank <= x.rank
         longer = [axis for axis in range(table.rank) if is_stored and table.shape[axis] > sizes[axis] > 1]
         cut = tuple(sizes[axis] if axis in longer else size for axis, size in enumerate(table.shape))
         is_square = len(longer) == 2 and table.shape[-1] == table.shape[-2]

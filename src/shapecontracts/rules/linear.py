@@ -17,7 +17,9 @@ def linear(operation: Operation) -> Diagnosis | None:
     if x.shape[-1] == expected:
         return None
     flat = math.prod(x.shape[1:])
-    if x.rank > 2 and (x.kind == "map" or flat == expected or (x.rank > 3 and not x.last_step)):
+    if x.rank > 2 and (
+        x.kind == "map" or flat == expected or (x.rank > 3 and not any(step.op == "linear" for step in x.trail))
+    ):
         message = (
             f"{operation.title} expects {count(expected, 'feature')} but receives {as_tuple(x.shape)}, "
             f"which is not flattened: each sample holds {flat}"
@@ -64,7 +66,8 @@ def _resize(operation: Operation, x: Operand, expected: int) -> Remedy:
     if x.rank > 1 and x.shape[-2] == expected and (x.rank > 2 or not step or not step.before):
         swap = f"if axis {x.rank - 2} holds the features: {x.text}.transpose({x.rank - 2}, {x.rank - 1})"
         return remedy._replace(fix=f"{swap}; if not: {remedy.fix}" if remedy.fix else swap)
-    return remedy._replace(causes=(*remedy.causes, *last_change(x)))
+    is_plain_flatten = step is not None and step.op in RESHAPES and step.shape[0] == step.before[0]
+    return remedy if is_plain_flatten else remedy._replace(causes=(*remedy.causes, *last_change(x)))
 
 
 def embedding(operation: Operation) -> Diagnosis | None:

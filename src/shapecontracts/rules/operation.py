@@ -90,6 +90,10 @@ class Operand:
     def last_step(self) -> Step | None:
         return self.trail[-1] if self.trail and self.trail[-1].op != "input" else None
 
+    def descends_from(self, other: "Operand") -> bool:
+        last = other.trail[-1] if other.trail else None
+        return last is not None and any(step is last or (step.site and step.site is last.site) for step in self.trail)
+
     def name_at(self, axis: int) -> str | None:
         return self.names[axis] if self.names else None
 

@@ -1,11 +1,13 @@
 """What fits a matrix product and an einsum."""
 
+import math
 from itertools import permutations
 
 from ..dims.display import axes
+from .constructors import rebuilt
 from .elementwise import broadcast_shape
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy
-from .trails import at, last_change, squeezed_batch
+from .trails import RESHAPES, at, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
@@ -68,7 +70,11 @@ def _inner_remedy(left: Operand, right: Operand) -> Remedy:
     causes = sized_by(right)
     is_made_here = bool(causes) and (causes[0].layer or causes[0].variable)
     axis = max(0, right.rank - 2)
-    return Remedy(f"make axis {axis} of {right.text} {left.shape[-1]} long" if is_made_here else None, causes)
+    fix = f"make axis {axis} of {right.text} {left.shape[-1]} long" if is_made_here else None
+    layer = causes[0].layer if causes else None
+    if layer and step and step.op in RESHAPES and step.before[-1] == math.prod(right.shape[-2:]):
+        fix = f"{fix}: {rebuilt(layer, out_features=left.shape[-1] * right.shape[-1]).fix}"
+    return Remedy(fix, causes)
 
 
 def einsum(operation: Operation) -> Diagnosis | None:

@@ -16,7 +16,7 @@ def outer_broadcast(one: Operand, other: Operand) -> Diagnosis | None:
     row, column = sorted((one, other), key=lambda operand: operand.rank)
     if column.shape != (*row.shape, 1) or row.rank != 1 or row.shape[0] < 2 or column.kind == "column":
         return None
-    if column.trail and any(step is column.trail[-1] for step in row.trail):  # one tensor against itself
+    if row.descends_from(column):  # one tensor against itself
         return None
     size = row.shape[0]
     message = f"{column} meets {row}, which pairs everything with everything in a ({size}, {size}) result"
