@@ -19,6 +19,7 @@ __all__ = [
     "install_import_hook",
     "mode",
     "nn",
+    "reveal_shape",
     "set_mode",
     "shape",
     "strip",
@@ -40,6 +41,7 @@ _HOMES = {
     "infer_in_features": "dryrun.infer",
     "install_import_hook": "contracts.importing",
     "mode": "contracts.modes",
+    "reveal_shape": "contracts.reveal",
     "set_mode": "contracts.modes",
     "shape": "contracts.validator",
     "strip": "nn._strip",
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from .contracts.importing import install_import_hook
     from .contracts.inline import expect
     from .contracts.modes import mode, set_mode
+    from .contracts.reveal import reveal_shape
     from .contracts.validator import shape
     from .diagnose.explaining import explain
     from .dryrun.building import build

@@ -29,6 +29,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
 
+    check = add("check", "find shape bugs in source files, without running them")
+    check.add_argument("paths", nargs="+", metavar="path", help="Python files, or folders to search for them")
+    check.add_argument("--format", choices=["text", "json"], default="text")
+    check.add_argument("-v", "--verbose", action="store_true", help="say where and why the checker lost track")
+
     trace = add("trace", "print each layer's shapes in a dry run")
     trace.add_argument("model", help="model.py:Net or package.module:factory; a model, or a callable that makes one")
     trace.add_argument(

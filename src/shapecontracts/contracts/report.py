@@ -106,7 +106,7 @@ def _finding(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: 
     is_outgoing = any(is_result(item.label, plan) for item in ([misfit] if misfit else claims))
     site = _Site(plan, is_outgoing)
     if misfit is not None:
-        message, details, fix = _describe_misfit(misfit, site.spell(misfit.label, misfit.value))
+        message, details, fix = describe_misfit(misfit, site.spell(misfit.label, misfit.value))
         rule, breach = misfit.rule, None
     else:
         breach = describe_breach(
@@ -121,7 +121,7 @@ def _finding(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: 
     return observer.refined(finding, breach) if observer and breach else finding
 
 
-def _describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | None]:
+def describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | None]:
     label, rule, expected, actual, wanted_dtypes, value = misfit
     if rule == "contract-device":
         return f"{label} is on {actual}, but {expected}", [], f"{name}.to({expected.partition(' is on ')[0]}.device)"

@@ -148,7 +148,7 @@ class Wrapping:
         self.size_variables: tuple[str, ...] = ()  # the wrapper's locals that hold the plan's names
         self._wrapper: Any = None
         self._make_plan: Callable[[], Plan] | None = None
-        self._namespace = _NAMESPACE | {"_sc_function": function, "_sc_wrapping": self}
+        self._namespace: dict[str, Any] = _NAMESPACE | {"_sc_function": function, "_sc_wrapping": self}
 
         # Another decorator must see the call exactly as it was made: no defaults filled in, no keywords moved.
         self._is_opaque = not isinstance(function, types.FunctionType) or hasattr(function, "__wrapped__")

@@ -63,6 +63,7 @@ class Scene:
     def __init__(self, records: Records, calls: CallStack) -> None:
         self.records = records
         self.calls = calls
+        self.diagnosis: Diagnosis | None = None  # behind the latest finding
 
     def operation(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], read_indices: bool = False) -> Operation:
         entry = self.calls.entry()
@@ -91,6 +92,10 @@ class Scene:
     def refused_layer(self, site: Site | None) -> Finding | None:
         operation = self.layer_operation()
         diagnosis = diagnose(self.spelled(operation, site)) if operation else None
+        return self._reported(diagnosis, site)
+
+    def _reported(self, diagnosis: Diagnosis | None, site: Site | None) -> Finding | None:
+        self.diagnosis = diagnosis
         return diagnosis and finding_of(diagnosis, site)
 
     def refused_operation(self, op: Op, func: Any, args: Any, kwargs: Any, site: Site | None) -> Finding | None:
@@ -102,7 +107,7 @@ class Scene:
         diagnosis = diagnose(operation)
         if diagnosis is None and operation.operands() and _fails_without_data(func, args, kwargs):
             diagnosis = unexplained(operation)
-        return diagnosis and finding_of(diagnosis, site)
+        return self._reported(diagnosis, site)
 
     def refused_outside_operations(self, error: BaseException) -> Finding | None:
         """What can only be read from the traceback: a layer that can't be built, or a pattern that einops refuses."""

@@ -44,7 +44,7 @@ class Suspicions:
         self._scene = scene
         self._locate = locate
         self._seen = seen
-        self.pending: list[Finding] = []
+        self.pending: list[tuple[Finding, Diagnosis]] = []
 
     def _suspect(self, rule: Rule, operation: Operation | None) -> Suspicion | None:
         site = self._locate() if operation and rule(operation) else None
@@ -58,7 +58,7 @@ class Suspicions:
         self._seen.add(site.place())
         if diagnosis := rule(spelled(operation, site.node(), through_layer=operation.layer is not None)):
             finding = finding_of(diagnosis, site, "warning")
-            self.pending += [] if is_ignored(finding) else [finding]
+            self.pending += [] if is_ignored(finding) else [(finding, diagnosis)]
 
     def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record]) -> Suspicion | None:
         """For two tensors of different ranks. What it returns waits for a reduction."""

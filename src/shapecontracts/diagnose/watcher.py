@@ -19,7 +19,7 @@ from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
 from ..rules.dtypes import CHECKS_DTYPES, wrong_dtype
 from ..rules.elementwise import REDUCTIONS
-from ..rules.operation import Step
+from ..rules.operation import Diagnosis, Step
 from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
 from .declared import DeclaredNames
 from .naming import Move
@@ -106,7 +106,10 @@ class Watcher(TorchFunctionMode):
 
     def _give_warnings(self) -> None:
         while self._suspicions.pending:
-            self.warn(self._suspicions.pending.pop(0))
+            self.give_warning(*self._suspicions.pending.pop(0))
+
+    def give_warning(self, finding: Finding, diagnosis: Diagnosis) -> None:
+        self.warn(finding)
 
     def _follow(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         records = self.records

@@ -4,6 +4,7 @@ import ast
 import functools
 import linecache
 import re
+import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
@@ -18,10 +19,16 @@ def tree_of(path: str) -> ast.Module | None:
     return _parse("".join(linecache.getlines(path)))
 
 
+def parse_quietly(text: str, path: str = "<unknown>") -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of odd escapes and the like, which Python itself reports
+        return ast.parse(text, path)
+
+
 @functools.lru_cache(maxsize=32)
 def _parse(text: str) -> ast.Module | None:
     try:
-        return ast.parse(text)
+        return parse_quietly(text)
     except (SyntaxError, ValueError, RecursionError):
         return None
 

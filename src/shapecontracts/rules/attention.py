@@ -7,7 +7,7 @@ from torch import nn
 from ..dims.display import as_tuple, count, role_of
 from .constructors import built_here, rebuilt, resized
 from .elementwise import broadcast_shape, placement
-from .operation import Diagnosis, Operand, Operation, Remedy
+from .operation import Diagnosis, Operand, Operation, Remedy, first_clash, first_difference
 from .trails import last_change
 
 
@@ -22,13 +22,16 @@ def multi_head(operation: Operation) -> Diagnosis | None:
         odd = query if query.rank not in (2, 3) else key if key.rank != query.rank else value
         is_image = odd.rank == 4 and odd.shape[1] == module.embed_dim and module.batch_first
         remedy = Remedy(f"{odd.text}.flatten(2).transpose(1, 2)" if is_image else None, last_change(odd))
-        return Diagnosis("attention-size", f'{title} expects "{layout}" but receives {odd}', (odd,), remedy)
+        return Diagnosis("attention-size", f'{title} expects "{layout}" but receives {odd}', (odd,), remedy, clash=None)
     for operand, argument in ((query, "embed_dim"), (key, "kdim"), (value, "vdim")):
         if operand.shape[-1] != getattr(module, argument):
             return _wrong_width(operation, module, operand, argument)
     if key.shape[:-1] != value.shape[:-1]:
         return Diagnosis(
-            "attention-size", f"{title} needs a value for each key, but has {key} and {value}", (key, value)
+            "attention-size",
+            f"{title} needs a value for each key, but has {key} and {value}",
+            (key, value),
+            clash=first_difference(key.shape, value.shape),
         )
     if query.rank == 2:
         return None
@@ -37,7 +40,11 @@ def multi_head(operation: Operation) -> Diagnosis | None:
         message = f"{title} takes axis {batch_axis} as the batch, where {query} and {key} differ"
         flips = query.shape[1 - batch_axis] == key.shape[1 - batch_axis] and not module.batch_first
         return Diagnosis(
-            "attention-size", message, (query, key), rebuilt(operation.layer, batch_first=True) if flips else None
+            "attention-size",
+            message,
+            (query, key),
+            rebuilt(operation.layer, batch_first=True) if flips else None,
+            clash=(query.shape[batch_axis], key.shape[batch_axis]),
         )
     return _masks(operation, module, query, key, batch_axis)
 
@@ -53,7 +60,7 @@ def _wrong_width(operation: Operation, module: Any, operand: Operand, argument: 
             remedy = remedy._replace(fix=f"project the input first, with nn.Linear({width}, {expected})")
     else:
         remedy = resized(operation, kdim=operation.get(1, "key").shape[-1], vdim=operation.get(2, "value").shape[-1])
-    return Diagnosis("attention-size", message, (operand,), remedy)
+    return Diagnosis("attention-size", message, (operand,), remedy, clash=(width, expected))
 
 
 def _masks(operation: Operation, module: Any, query: Operand, key: Operand, batch_axis: int) -> Diagnosis | None:
@@ -71,7 +78,9 @@ def _masks(operation: Operation, module: Any, query: Operand, key: Operand, batc
             f"{operation.title} expects a padding mask of {as_tuple((batch, sources))}, batch by keys, "
             f"but receives {as_tuple(padding.shape)}"
         )
-        return Diagnosis("attention-mask", message, (key, padding), remedy)
+        return Diagnosis(
+            "attention-mask", message, (key, padding), remedy, clash=first_difference(padding.shape, (batch, sources))
+        )
     if mask is None or mask.shape in ((targets, sources), (batch * module.num_heads, targets, sources)):
         return None
     if mask.shape == (batch, targets, sources):
@@ -96,10 +105,19 @@ def dot_product(operation: Operation) -> Diagnosis | None:
     if query.shape[-1] != key.shape[-1]:
         swapped = key.shape[-2] == query.shape[-1]
         remedy = Remedy("pass the keys untransposed, as (..., keys, features)", last_change(key)) if swapped else None
-        return Diagnosis("attention-size", f"attention needs one width of {query} and {key}", (query, key), remedy)
+        return Diagnosis(
+            "attention-size",
+            f"attention needs one width of {query} and {key}",
+            (query, key),
+            remedy,
+            clash=(query.shape[-1], key.shape[-1]),
+        )
     if key.shape[-2] != value.shape[-2]:
         return Diagnosis(
-            "attention-size", f"attention needs a value for each key, but has {key} and {value}", (key, value)
+            "attention-size",
+            f"attention needs a value for each key, but has {key} and {value}",
+            (key, value),
+            clash=(key.shape[-2], value.shape[-2]),
         )
     if broadcast_shape(query.shape[:-2], key.shape[:-2]) is None and not operation.kwargs.get("enable_gqa"):
         fix = None
@@ -109,9 +127,17 @@ def dot_product(operation: Operation) -> Diagnosis | None:
             elif query.shape[2] == key.shape[2]:
                 fix = "put the heads before the sequence, with .transpose(1, 2) on all three"
         message = f"attention needs the same batch and heads in {query} and {key}"
-        return Diagnosis("attention-size", message, (query, key), Remedy(fix))
+        return Diagnosis(
+            "attention-size", message, (query, key), Remedy(fix), clash=first_clash(query.shape[:-2], key.shape[:-2])
+        )
     mask, scores = operation.get(3, "attn_mask"), (*query.shape[:-1], key.shape[-2])
     if mask is None or broadcast_shape(mask.shape, scores) == scores:
         return None
     message = f"the mask {mask} does not broadcast to the attention scores {as_tuple(scores)}"
-    return Diagnosis("attention-mask", message, (query, mask), Remedy(placement(mask, Operand(scores), is_mask=True)))
+    return Diagnosis(
+        "attention-mask",
+        message,
+        (query, mask),
+        Remedy(placement(mask, Operand(scores), is_mask=True)),
+        clash=first_clash(mask.shape, scores),
+    )

@@ -2,7 +2,7 @@
 
 import math
 
-from ..dims.display import as_tuple, axes, count
+from ..dims.display import as_tuple, axes, count, role_of
 from ..dims.notation import parse_dims
 from .constructors import built_here, rebuilt, resized
 from .layout import layout_fix
@@ -29,7 +29,14 @@ def wrong_rank(operation: Operation, rule: str, channels: int | None, sides: int
     fix = layout_for(x, channels, sides)
     if fix is None and x.rank == sides + 3 and x.shape[2] == channels:
         fix = f"if axis 1 holds frames or crops: {x.text}.flatten(0, 1)"
-    return Diagnosis(rule, message, (x,), remedy or Remedy(fix, last_change(x)))
+    could_be_one_sample = x.rank == sides + 1 and role_of(x.name_at(0)) != "batch"
+    return Diagnosis(
+        rule,
+        message,
+        (x,),
+        remedy or Remedy(fix, last_change(x)),
+        clash=(x.shape[0], channels) if could_be_one_sample and channels else None,
+    )
 
 
 def wrong_channels(operation: Operation, rule: str, expected: int, argument: str) -> Diagnosis:
@@ -37,12 +44,20 @@ def wrong_channels(operation: Operation, rule: str, expected: int, argument: str
     x = operation.get(0, "input")
     message = f"{operation.title} expects {count(expected, 'channel')} in axis 1 but receives {x.shape[1]}"
     if x.kind != "map" and x.rank > 2 and (fix := layout_for(x, expected, min(x.rank - 2, 3))):
-        return Diagnosis(rule, message, (x,), Remedy(fix, (*last_change(x), *built_here(operation).causes)))
+        return Diagnosis(
+            rule,
+            message,
+            (x,),
+            Remedy(fix, (*last_change(x), *built_here(operation).causes)),
+            clash=(x.shape[1], expected),
+        )
     remedy = resized(operation, **{argument: x.shape[1]})
     module = operation.module
     if x.shape[1] % getattr(module, "groups", getattr(module, "num_groups", 1)):
         remedy = remedy._replace(fix=None)
-    return Diagnosis(rule, message, (x,), remedy._replace(causes=(*remedy.causes, *last_change(x))))
+    return Diagnosis(
+        rule, message, (x,), remedy._replace(causes=(*remedy.causes, *last_change(x))), clash=(x.shape[1], expected)
+    )
 
 
 def convolution(operation: Operation) -> Diagnosis | None:
@@ -91,7 +106,13 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         causes.append(Cause(step=start, variable=variable, remark=f"the input starts as {as_tuple(start.shape)} here"))
     if not operation.name.startswith("conv"):
         fixes.append("drop this pooling")
-    return Diagnosis("input-too-small", message, (x,), Remedy(", or ".join(filter(None, fixes)) or None, tuple(causes)))
+    return Diagnosis(
+        "input-too-small",
+        message,
+        (x,),
+        Remedy(", or ".join(filter(None, fixes)) or None, tuple(causes)),
+        clash=(x.shape[short[0]], window.least_input(short[0], 1)),
+    )
 
 
 def _by(sizes: tuple[int, ...]) -> str:

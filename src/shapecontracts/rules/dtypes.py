@@ -30,7 +30,9 @@ def _is_float(operand: Operand) -> bool:
 def _cast(operation: Operation, operand: Operand, wanted: torch.dtype, reason: str) -> Diagnosis:
     message = f"{operation.title} {reason}, but {operand.text} is {dtype_name(operand.dtype)}"
     made = [at(step, "it is made here") for step in operand.trail[:1] if step.op != "input"]
-    return Diagnosis("dtype", message, (operand,), Remedy(cast_fix(operand.text, [dtype_name(wanted)]), tuple(made)))
+    return Diagnosis(
+        "dtype", message, (operand,), Remedy(cast_fix(operand.text, [dtype_name(wanted)]), tuple(made)), clash=None
+    )
 
 
 def wrong_dtype(operation: Operation) -> Diagnosis | None:

@@ -3,7 +3,7 @@
 from itertools import combinations, zip_longest
 
 from ..dims.display import as_tuple
-from .operation import Diagnosis, Operand, Operation, Remedy, Sizes
+from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash, first_difference
 from .trails import at, last_change, wrong_sides, wrong_size
 
 ELEMENTWISE = frozenset(
@@ -56,7 +56,13 @@ def elementwise(operation: Operation) -> Diagnosis | None:
                 f"{operation.title} cannot broadcast {one} with {other}: "
                 f"{one.shape[axis]} meets {other.shape[axis]} in axis {max(one.rank, other.rank) + axis}"
             )
-            return Diagnosis("broadcast-size", message, (one, other), mismatch_remedy(one, other, is_mask))
+            return Diagnosis(
+                "broadcast-size",
+                message,
+                (one, other),
+                mismatch_remedy(one, other, is_mask),
+                clash=first_clash(one.shape, other.shape),
+            )
     if operation.in_place and len(operands) > 1:
         target, other = operands[:2]
         if broadcast_shape(target.shape, other.shape) != target.shape:
@@ -141,4 +147,10 @@ def boolean_index(operation: Operation) -> Diagnosis | None:
             fix = fix or f"{x.text}[{':, ' * skipped}{index.text}]"
     if index.shape[-1:] == (1,) and x.shape[: index.rank - 1] == index.shape[:-1]:
         fix = f"{index.text}.squeeze(-1)"
-    return Diagnosis("mask-size", message, (x, index), Remedy(fix, last_change(index)))
+    return Diagnosis(
+        "mask-size",
+        message,
+        (x, index),
+        Remedy(fix, last_change(index)),
+        clash=first_difference(index.shape, x.shape[: index.rank]),
+    )

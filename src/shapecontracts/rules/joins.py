@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..dims.display import axes, count, role_of
 from .conversions import pad_fix
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference
 from .trails import at, last_change, squeezed_batch, wrong_sides
 
 
@@ -38,14 +38,20 @@ def cat(operation: Operation) -> Diagnosis | None:
         message = f"cat cannot join along axis {dim}, as its tensors have {axes(first.rank)}"
         stackable = dim == first.rank and all(piece.shape == first.shape for piece in pieces)
         remedy = Remedy(f"torch.stack({_list_text(pieces)}, dim={dim}), which makes that axis") if stackable else None
-        return Diagnosis("cat-dim", message, (first,), squeezed_batch(first) or remedy)
+        return Diagnosis("cat-dim", message, (first,), squeezed_batch(first) or remedy, clash=(dim, first.rank - 1))
     dim %= first.rank
     odd = next((piece for piece in pieces if set(_differing(first, piece)) - {dim}), None)
     if odd is None:
         return None
     wrong = [axis for axis in _differing(first, odd) if axis != dim]
     message = f"cat along axis {dim} needs the other axes to agree, but {first} and {odd} differ in axis {wrong[0]}"
-    return Diagnosis("cat-size", message, (first, odd), _cat_remedy(pieces, odd, dim, wrong))
+    return Diagnosis(
+        "cat-size",
+        message,
+        (first, odd),
+        _cat_remedy(pieces, odd, dim, wrong),
+        clash=(first.shape[wrong[0]], odd.shape[wrong[0]]),
+    )
 
 
 def _cat_remedy(pieces: list[Operand], odd: Operand, dim: int, wrong: list[int]) -> Remedy:
@@ -107,7 +113,7 @@ def _ranks_differ(name: str, first: Operand, odd: Operand, dim: int | None) -> D
         remedy = Remedy(f"{small.text}.unsqueeze({added[0]})", last_change(small))
     if remedy is None and (large.rank, small.rank, joined) == (3, 2, 2) and large.shape[0] == small.shape[0]:
         remedy = Remedy(f"{small.text}[:, None].expand(-1, {large.text}.size(1), -1)", last_change(small))
-    return Diagnosis(f"{name}-rank", message, (first, odd), remedy or Remedy(None, last_change(small)))
+    return Diagnosis(f"{name}-rank", message, (first, odd), remedy or Remedy(None, last_change(small)), clash=None)
 
 
 def _list_text(pieces: list[Operand]) -> str:
@@ -145,4 +151,10 @@ def stack(operation: Operation) -> Diagnosis | None:
             f"pad axis {differing[0]} to one length with F.pad, or join them with torch.cat({listed}, "
             f"dim={differing[0]})"
         )
-    return Diagnosis("stack-size", message, (first, odd), Remedy(fix, last_change(odd)))
+    return Diagnosis(
+        "stack-size",
+        message,
+        (first, odd),
+        Remedy(fix, last_change(odd)),
+        clash=first_difference(first.shape, odd.shape),
+    )

@@ -13,7 +13,7 @@ def linear(operation: Operation) -> Diagnosis | None:
     expected = weight.shape[-1]
     if x.rank == 0:
         message = f"{operation.title} expects {count(expected, 'feature')} but receives a scalar"
-        return Diagnosis("linear-size", message, (x,), squeezed_batch(x))
+        return Diagnosis("linear-size", message, (x,), squeezed_batch(x), clash=None)
     if x.shape[-1] == expected:
         return None
     flat = math.prod(x.shape[1:])
@@ -24,11 +24,17 @@ def linear(operation: Operation) -> Diagnosis | None:
             f"{operation.title} expects {count(expected, 'feature')} but receives {as_tuple(x.shape)}, "
             f"which is not flattened: each sample holds {flat}"
         )
-        return Diagnosis("linear-flatten", message, (x,), _flatten(operation, x, expected, flat))
+        return Diagnosis(
+            "linear-flatten",
+            message,
+            (x,),
+            _flatten(operation, x, expected, flat),
+            clash=(x.shape[-1], expected) if flat != expected else None,
+        )
     message = f"{operation.title} expects {count(expected, 'feature')} but receives {x.shape[-1]}"
     if x.shape[-1] % 2 == 0 and any(_is_bidirectional(step.layer) for step in x.trail[-3:] if step.op in RECURRENT):
         message += ", as the RNN before it runs in two directions"
-    return Diagnosis("linear-size", message, (x,), _resize(operation, x, expected))
+    return Diagnosis("linear-size", message, (x,), _resize(operation, x, expected), clash=(x.shape[-1], expected))
 
 
 def _is_bidirectional(layer: object) -> bool:

@@ -4,7 +4,7 @@ import math
 
 from ..dims.display import as_tuple, count
 from .elementwise import broadcast_shape, mismatch_remedy, same_but_for_ones
-from .operation import Diagnosis, Operand, Operation, Remedy
+from .operation import Diagnosis, Operand, Operation, Remedy, first_difference
 from .trails import last_change, squeezed_batch, wrong_sides, wrong_size
 
 CLASS_LOSSES = ("cross_entropy", "nll_loss")
@@ -20,7 +20,7 @@ def _pair(operation: Operation) -> tuple[Operand, Operand]:
 def _different_batches(operation: Operation, x: Operand, target: Operand) -> Diagnosis:
     message = f"{operation.title} receives {count(x.shape[0], 'prediction')} but {count(target.shape[0], 'target')}"
     remedy = wrong_size(x, 0, target.shape[0]) or wrong_size(target, 0, x.shape[0]) or Remedy(None, last_change(x))
-    return Diagnosis("loss-batch", message, (x, target), remedy)
+    return Diagnosis("loss-batch", message, (x, target), remedy, clash=(x.shape[0], target.shape[0]))
 
 
 def classification(operation: Operation) -> Diagnosis | None:
@@ -39,7 +39,7 @@ def classification(operation: Operation) -> Diagnosis | None:
         message = f"{operation.title} needs a score for each class, (batch, classes), but receives {x}"
         if x.last_step and x.last_step.op in ("argmax", "max"):
             remedy = remedy._replace(fix=f"pass the scores from before the {x.last_step.op}")
-        return Diagnosis("loss-target", message, (x, target), remedy)
+        return Diagnosis("loss-target", message, (x, target), remedy, clash=None)
     if target.rank == x.rank and target.shape[1] == 1 and (target.shape[0], *target.shape[2:]) == expected:
         fix = f"{target.text}.squeeze(1)"
     elif target.shape == x.shape:
@@ -59,8 +59,20 @@ def classification(operation: Operation) -> Diagnosis | None:
     elif target.rank and target.shape[0] != x.shape[0]:
         return _different_batches(operation, x, target)
     elif target.rank == x.rank - 1 > 1 and x.kind == "map":
-        return Diagnosis("loss-target", message, (x, target), _resample(x, target.shape[1:], target.text))
-    return Diagnosis("loss-target", message, (x, target), Remedy(fix, last_change(target if fix else x)))
+        return Diagnosis(
+            "loss-target",
+            message,
+            (x, target),
+            _resample(x, target.shape[1:], target.text),
+            clash=first_difference(target.shape, expected),
+        )
+    return Diagnosis(
+        "loss-target",
+        message,
+        (x, target),
+        Remedy(fix, last_change(target if fix else x)),
+        clash=first_difference(target.shape, x.shape if target.rank == x.rank and not fix else expected),
+    )
 
 
 def _resample(x: Operand, sides: tuple[int, ...], target: str) -> Remedy:
@@ -73,7 +85,9 @@ def _classes(operation: Operation, x: Operand, target: Operand) -> Diagnosis | N
     classes, weight = x.shape[min(1, x.rank - 1)], operation.get(2, "weight")
     if weight is not None and weight.shape != (classes,):
         message = f"{operation.title} has class weights of {as_tuple(weight.shape)}, but {x} scores {classes} classes"
-        return Diagnosis("loss-target", message, (x,), Remedy(None, last_change(x)))
+        return Diagnosis(
+            "loss-target", message, (x,), Remedy(None, last_change(x)), clash=first_difference(weight.shape, (classes,))
+        )
     if target.value_range is None or target.value_range[1] < classes:
         return None
     low, high = target.value_range
@@ -98,7 +112,13 @@ def same_shape(operation: Operation) -> Diagnosis | None:
         remedy = Remedy(fix)
     if remedy is None and x.rank and target.rank and x.shape[0] != target.shape[0] and x.shape != target.shape[::-1]:
         return _different_batches(operation, x, target)
-    return Diagnosis("loss-target", message, (x, target), remedy or _other_shape(operation, x, target))
+    return Diagnosis(
+        "loss-target",
+        message,
+        (x, target),
+        remedy or _other_shape(operation, x, target),
+        clash=first_difference(x.shape, target.shape),
+    )
 
 
 def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:

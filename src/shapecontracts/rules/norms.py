@@ -8,7 +8,7 @@ from typing import Any
 from ..dims.display import as_tuple, axes
 from .constructors import built_here, resized, torch_class
 from .convolution import wrong_channels, wrong_rank
-from .operation import Diagnosis, Operation, Remedy
+from .operation import Diagnosis, Operation, Remedy, first_difference
 from .trails import last_change, squeezed_batch
 
 _RANKS = {"BatchNorm1d": (2, 3), "BatchNorm2d": (4,), "BatchNorm3d": (5,)} | {
@@ -45,7 +45,7 @@ def _wrong_class(operation: Operation, kind: str, channels: int | None) -> Diagn
         better = re.sub(r"\d", str(max(1, x.rank - 2)), kind)
         message = f"{operation.title} expects {axes(sides + 2)} but receives {as_tuple(x.shape)}"
         fix = f"nn.{better}({channels})" if x.rank > 2 or kind.startswith("Batch") else None
-        return Diagnosis("norm-rank", message, (x,), built_here(operation, fix))
+        return Diagnosis("norm-rank", message, (x,), built_here(operation, fix), clash=None)
     return wrong_rank(operation, "norm-rank", channels, 0 if kind == "BatchNorm1d" and x.rank < 2 else sides)
 
 
@@ -60,9 +60,17 @@ def layer_norm(operation: Operation) -> Diagnosis | None:
         fix = (
             f"nn.GroupNorm(1, {expected[0]}), which takes channels first; or norm({name}.movedim(1, -1)).movedim(-1, 1)"
         )
-        return Diagnosis("norm-size", message, (x,), built_here(operation, fix))
+        return Diagnosis(
+            "norm-size", message, (x,), built_here(operation, fix), clash=first_difference(actual, expected)
+        )
     remedy = resized(operation, normalized_shape=actual[0] if len(actual) == 1 else actual) if actual else Remedy()
-    return Diagnosis("norm-size", message, (x,), remedy._replace(causes=(*remedy.causes, *last_change(x))))
+    return Diagnosis(
+        "norm-size",
+        message,
+        (x,),
+        remedy._replace(causes=(*remedy.causes, *last_change(x))),
+        clash=first_difference(actual, expected),
+    )
 
 
 def group_norm(operation: Operation) -> Diagnosis | None:
@@ -91,5 +99,7 @@ def indivisible(kind: str, arguments: Mapping[str, Any]) -> Diagnosis | None:
             nearest = min((n for n in range(1, 2 * parts) if common % n == 0), key=lambda n: abs(n - parts))
             message = f"{kind} cannot split {width_name}={width} evenly into {parts_name}={parts}"
             wider = f", or {width_name}={-(-width // parts) * parts}" if width > parts else ""
-            return Diagnosis("layer-arguments", message, (), Remedy(f"{parts_name}={nearest}{wider}"))
+            return Diagnosis(
+                "layer-arguments", message, (), Remedy(f"{parts_name}={nearest}{wider}"), clash=(width, parts)
+            )
     return None

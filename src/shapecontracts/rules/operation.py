@@ -14,6 +14,8 @@ from ..findings.sites import Site
 
 Sizes = tuple[int, ...]
 Names = tuple[str | None, ...]
+Clash = tuple[int, int] | None  # two sizes that should agree; None if the operation fails whatever its sizes
+UNTOLD: Clash = (-1, -1)  # sizes are at fault, but the rule doesn't say which
 # map: a convolution's output, channels first. state, outputs: an RNN's. weights, attended: attention's two stages.
 # column: an axis of size 1 was put in on purpose.
 Kind = Literal["map", "state", "outputs", "weights", "attended", "column"] | None
@@ -166,3 +168,15 @@ class Diagnosis(NamedTuple):
     message: str
     shown: tuple[Operand, ...] = ()
     remedy: Remedy | None = None
+    clash: Clash = UNTOLD  # lets the static checker tell a bug from a size that it has merely picked badly
+
+
+def first_difference(one: Sizes, other: Sizes) -> Clash:
+    pairs = zip(one, other, strict=True) if len(one) == len(other) else ()
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
+
+
+def first_clash(one: Sizes, other: Sizes) -> Clash:
+    """The last sizes that keep two shapes from broadcasting."""
+    pairs = zip(reversed(one), reversed(other), strict=False)
+    return next(((a, b) for a, b in pairs if 1 != a != b != 1), UNTOLD)

@@ -6,7 +6,7 @@ from itertools import permutations
 from ..dims.display import axes
 from .constructors import rebuilt
 from .elementwise import broadcast_shape
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash
 from .trails import RESHAPES, at, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
@@ -28,12 +28,20 @@ def product(operation: Operation) -> Diagnosis | None:
     inner = right.shape[-2] if right.rank > 1 else right.shape[0]
     if left.shape[-1] != inner:
         message = f"cannot multiply {left} by {right}: the inner sizes {left.shape[-1]} and {inner} differ"
-        return Diagnosis("matmul-size", message, (left, right), _inner_remedy(left, right))
+        return Diagnosis(
+            "matmul-size", message, (left, right), _inner_remedy(left, right), clash=(left.shape[-1], inner)
+        )
     leading = left.shape[:-2], right.shape[:-2]
     if broadcast_shape(*leading) is None or (name == "bmm" and leading[0] != leading[1]):
         message = f"cannot multiply {left} by {right}: the axes before the last two differ"
         fix = "torch.matmul in place of bmm, which does not broadcast" if broadcast_shape(*leading) else None
-        return Diagnosis("matmul-size", message, (left, right), Remedy(fix, (*last_change(left), *last_change(right))))
+        return Diagnosis(
+            "matmul-size",
+            message,
+            (left, right),
+            Remedy(fix, (*last_change(left), *last_change(right))),
+            clash=first_clash(*leading),
+        )
     return None
 
 
@@ -47,7 +55,7 @@ def _wrong_ranks(name: str, left: Operand, right: Operand) -> Diagnosis:
         remedy = remedy or Remedy(f"{left.text}.unsqueeze(1)")
     if min(left.rank, right.rank) and left.shape[-1] == right.shape[-min(2, right.rank)]:
         remedy = remedy or Remedy(f"{left.text} @ {right.text}, which takes any number of axes")
-    return Diagnosis("matmul-rank", message, (left, right), remedy)
+    return Diagnosis("matmul-rank", message, (left, right), remedy, clash=None)
 
 
 def _transposed(operand: Operand) -> str:
@@ -83,13 +91,15 @@ def einsum(operation: Operation) -> Diagnosis | None:
         return None
     terms = equation.replace(" ", "").partition("->")[0].split(",")
     if len(terms) != len(operands):
-        return Diagnosis("einsum", f"einsum {equation!r} names {len(terms)} tensors but receives {len(operands)}")
+        return Diagnosis(
+            "einsum", f"einsum {equation!r} names {len(terms)} tensors but receives {len(operands)}", clash=None
+        )
     for term, operand in zip(terms, operands, strict=True):
         letters = len(term.replace("...", ""))
         if operand.rank < letters or (operand.rank > letters and "..." not in term):
             message = f"einsum {equation!r} gives {term!r} to {operand}, which has {axes(operand.rank)}"
             return Diagnosis(
-                "einsum", message, (operand,), squeezed_batch(operand) or Remedy(None, last_change(operand))
+                "einsum", message, (operand,), squeezed_batch(operand) or Remedy(None, last_change(operand)), clash=None
             )
     clash = _clash(terms, operands)
     if clash is None:
@@ -104,7 +114,13 @@ def einsum(operation: Operation) -> Diagnosis | None:
         if len(working) == 1
         else None
     )
-    return Diagnosis("einsum", message, (operands[one], operands[other]), Remedy(fix, sized_by(operands[other])))
+    return Diagnosis(
+        "einsum",
+        message,
+        (operands[one], operands[other]),
+        Remedy(fix, sized_by(operands[other])),
+        clash=(size, other_size),
+    )
 
 
 def _clash(terms: list[str], operands: list[Operand]) -> tuple[str, tuple[int, int], tuple[int, int]] | None:

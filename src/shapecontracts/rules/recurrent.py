@@ -6,7 +6,7 @@ from torch import nn
 
 from ..dims.display import as_tuple, count, role_of
 from .constructors import built_here, rebuilt, resized
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy, Sizes
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, Sizes, first_difference
 from .trails import last_change, squeezed_batch
 
 
@@ -22,14 +22,24 @@ def recurrent(operation: Operation) -> Diagnosis | None:
         stray = [axis for axis in range(1, x.rank - 1) if x.shape[axis] == 1]
         fits = stray and x.rank == rank + 1 and x.shape[-1] == module.input_size
         return Diagnosis(
-            "rnn-size", message, (x,), Remedy(f"{x.text}.squeeze({stray[0]})" if fits else None, last_change(x))
+            "rnn-size",
+            message,
+            (x,),
+            Remedy(f"{x.text}.squeeze({stray[0]})" if fits else None, last_change(x)),
+            clash=None,
         )
     if x.shape[-1] != module.input_size:
         message = (
             f"{operation.title} expects {count(module.input_size, 'feature')} in the last axis but "
             f"receives {x.shape[-1]}"
         )
-        return Diagnosis("rnn-size", message, (x,), _input_remedy(operation, x, module.input_size, rank))
+        return Diagnosis(
+            "rnn-size",
+            message,
+            (x,),
+            _input_remedy(operation, x, module.input_size, rank),
+            clash=(x.shape[-1], module.input_size),
+        )
     return None if state is None else _state(operation, module, x, state)
 
 
@@ -48,7 +58,9 @@ def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnos
     is_pair = isinstance(state, tuple | list)
     if is_pair != isinstance(module, nn.LSTM | nn.LSTMCell):
         wants, fix = ("one tensor", "pass h alone") if is_pair else ("a pair (h, c)", "pass (h, c), two tensors")
-        return Diagnosis("rnn-state", f"{operation.title} takes its state as {wants}", (x,), built_here(operation, fix))
+        return Diagnosis(
+            "rnn-state", f"{operation.title} takes its state as {wants}", (x,), built_here(operation, fix), clash=None
+        )
     for index, part in enumerate(state if is_pair else [state]):
         width = (0 if index else getattr(module, "proj_size", 0)) or module.hidden_size
         expected = (*_leading_sizes(module, x), width)
@@ -56,7 +68,13 @@ def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnos
             message = f"{operation.title} expects a state of {as_tuple(expected)} but receives {as_tuple(part.shape)}"
             if len(expected) == 3:
                 message += "; its axes are layers * directions, batch and hidden size"
-            return Diagnosis("rnn-state", message, (x, part), _state_remedy(operation, module, x, part, expected))
+            return Diagnosis(
+                "rnn-state",
+                message,
+                (x, part),
+                _state_remedy(operation, module, x, part, expected),
+                clash=first_difference(part.shape, expected),
+            )
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dims.display import as_tuple, axes
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes
 from .trails import last_change, squeezed_batch, wrong_size
 
 
@@ -26,10 +26,31 @@ def reshape(operation: Operation) -> Diagnosis | None:
         if operation.name != "view":
             return None
         message = f"view cannot make {as_tuple(sizes)} of {x}, whose elements are no longer in order in memory"
-        return Diagnosis("view-strides", message, (x,), Remedy(".reshape(...) in place of .view(...)", last_change(x)))
+        step = x.last_step  # other layouts depend on the kernel that made them
+        is_transposed = (
+            step is not None and step.op in ("transpose", "permute", "t", "T", "mT") and not step.before_kind
+        )
+        return Diagnosis(
+            "view-strides",
+            message,
+            (x,),
+            Remedy(".reshape(...) in place of .view(...)", last_change(x)),
+            clash=None if is_transposed else UNTOLD,
+        )
     held = f"no multiple of {fixed}" if -1 in sizes else f"not {fixed}"
     message = f"{operation.name} cannot make {as_tuple(sizes)} of {x}: it has {total} elements, {held}"
-    return Diagnosis("view-size", message, (x,), _remedy(x, sizes))
+    return Diagnosis("view-size", message, (x,), _remedy(x, sizes), clash=_clash(x.shape, sizes))
+
+
+def _clash(shape: Sizes, sizes: Sizes) -> Clash:
+    """The element counts, without the axes that are kept as they are."""
+    wanted = [size for size in sizes if size != -1]
+    rest = list(shape[sizes[:1] == (-1,) :])
+    for size in shape:
+        if size in rest and size in wanted:
+            rest.remove(size)
+            wanted.remove(size)
+    return math.prod(rest), math.prod(wanted)
 
 
 def _remedy(x: Operand, sizes: tuple[int, ...]) -> Remedy:
@@ -72,11 +93,13 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     rank = x.rank + (operation.name == "unsqueeze")
     if operation.name == "permute" and len(dims) != rank:
         message = f"permute is given {axes(len(dims))}, but {x} has {rank}"
+        clash = None
     elif wrong := [dim for dim in dims if not -max(rank, 1) <= dim < max(rank, 1)]:
         message = f"{operation.title} is given axis {wrong[0]}, but {x} has only {axes(x.rank)}"
+        clash = wrong[0], x.rank - 1
     else:
         return None
-    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)))
+    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)), clash=clash)
 
 
 _TAKE_DIMS = frozenset(

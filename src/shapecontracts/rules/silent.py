@@ -21,7 +21,7 @@ def outer_broadcast(one: Operand, other: Operand) -> Diagnosis | None:
     size = row.shape[0]
     message = f"{column} meets {row}, which pairs everything with everything in a ({size}, {size}) result"
     cause = Cause(variable=column.text, remark=f"{column.text} becomes a column here")
-    return Diagnosis("broadcast", message, (one, other), Remedy(f"{column.text}.squeeze(1)", (cause,)))
+    return Diagnosis("broadcast", message, (one, other), Remedy(f"{column.text}.squeeze(1)", (cause,)), clash=None)
 
 
 def names_misaligned(one: Operand, other: Operand) -> Diagnosis | None:
@@ -67,7 +67,7 @@ def batch_as_time(operation: Operation) -> Diagnosis | None:
         return None
     message = f"{operation.title} takes axis {axis} as the sequence, but that is the {x.name_at(axis)} axis of {x}"
     remedy = rebuilt(operation.layer, batch_first=not module.batch_first) if x.rank == 3 else None
-    return Diagnosis("rnn-axis", message, (x,), remedy)
+    return Diagnosis("rnn-axis", message, (x,), remedy, clash=None)
 
 
 def merges_heads_unmoved(before: Sizes, after: Sizes) -> bool:
@@ -81,7 +81,7 @@ def merged_heads(x: Operand, after: Sizes) -> Diagnosis:
     message = f"reshaping attention's output {as_tuple(x.shape)} to {as_tuple(after)} mixes heads with positions"
     split = "" if x.rank == 4 else f".unflatten(0, ({after[0]}, -1))"
     fix = f"{x.text}{split}.transpose(1, 2).reshape(...)  # the heads go behind the sequence axis first"
-    return Diagnosis("merged-heads", message, (x,), Remedy(fix))
+    return Diagnosis("merged-heads", message, (x,), Remedy(fix), clash=None)
 
 
 def cuts_across_samples(before: Sizes, kind: Kind, sizes: Sizes) -> bool:
@@ -104,4 +104,4 @@ def changed_batch(x: Operand) -> Diagnosis:
         f"{step.op}(-1, {step.shape[1]}) turns a batch of {step.before[0]} into {step.shape[0]} rows, "
         f"as each sample holds {math.prod(step.before[1:])} values"
     )
-    return Diagnosis("view", message, (x,), folded_batch(x.trail))
+    return Diagnosis("view", message, (x,), folded_batch(x.trail), clash=(math.prod(step.before[1:]), step.shape[1]))

@@ -1,0 +1,16 @@
+from jaxtyping import Float, Shaped
+from torch import Tensor
+
+def resize(
+    img: Shaped[Tensor, "*batch h w"], size: list[int], interpolation: object = ..., antialias: bool = True
+) -> Shaped[Tensor, "*batch {size[0]} {size[1]}"]: ...
+def center_crop(
+    img: Shaped[Tensor, "*batch h w"], output_size: list[int]
+) -> Shaped[Tensor, "*batch {output_size[0]} {output_size[1]}"]: ...
+def hflip(img: Shaped[Tensor, "*shape"]) -> Shaped[Tensor, "*shape"]: ...
+def rgb_to_grayscale(
+    img: Shaped[Tensor, "*batch #3 h w"], num_output_channels: int = 1
+) -> Shaped[Tensor, "*batch {num_output_channels} h w"]: ...
+def normalize(
+    tensor: Float[Tensor, "*batch c h w"], mean: object, std: object, inplace: bool = False
+) -> Float[Tensor, "*batch c h w"]: ...
