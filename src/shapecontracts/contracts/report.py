@@ -130,7 +130,7 @@ def describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | No
     details = [f"{label}  declared {expected}  actual {shown}{f' {as_tuple(shape)}' if shape is not None else ''}"]
     if rule == "contract-dtype":
         is_numpy = value is not None and not isinstance(value, torch.Tensor)
-        fix = cast_fix(name, wanted_dtypes, is_numpy) if wanted_dtypes else None
+        fix = cast_fix(name, wanted_dtypes, is_numpy) if wanted_dtypes and "complex" not in actual else None
         return f"{label} has dtype {actual}, but must be {expected}", details, fix
     return f"{label} is {shown}, but must be {expected}", details, _conversion(name, value, expected)
 

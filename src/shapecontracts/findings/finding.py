@@ -69,7 +69,7 @@ def finding_at(
     """Build a finding, keeping the first two notes that point at a line of their own."""
     kept: dict[Place, Note] = {}
     for at, text in notes:
-        if at is not None and at not in (place, NOWHERE):
+        if at is not None and at != place and at.line:
             kept.setdefault(at, Note(*at, text))
     return Finding(
         rule=rule,

@@ -76,7 +76,16 @@ def variable_holding(value: object, frame: FrameType | None) -> str | None:
     return None
 
 
+def text_of(node: ast.AST) -> str:
+    """`ast.unparse`, remembered on the node, as the static checker asks again and again."""
+    known = vars(node)
+    if "_text" not in known:
+        known["_text"] = ast.unparse(node)
+    text: str = known["_text"]
+    return text
+
+
 def as_receiver(node: ast.expr) -> str:
     """The expression's text, ready for `.method()` to be appended."""
-    text = ast.unparse(node)
+    text = text_of(node)
     return text if isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript) else f"({text})"

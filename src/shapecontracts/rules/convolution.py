@@ -6,7 +6,7 @@ from ..dims.display import as_tuple, axes, count, role_of
 from ..dims.notation import parse_dims
 from .constructors import built_here, rebuilt, resized
 from .layout import layout_fix
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy
+from .operation import UNTOLD, Cause, Diagnosis, Operand, Operation, Remedy
 from .trails import last_change, least_input, squeezed_batch
 from .windows import Window, spatial_axes, window_of
 
@@ -96,8 +96,10 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         kernel = tuple(min(k, side + 2 * p) for k, side, p in zip(window.kernel, sides, window.padding, strict=True))
         fixes.append(rebuilt(operation.layer, kernel_size=kernel).fix)
     needs = [least_input(x, axis, window.least_input(axis, 1)) for axis in short]
+    clash = UNTOLD
     if all(needs) and needs[0]:
         start = needs[0][0]
+        clash = start.shape[short[0]], needs[0][1]
         sizes = " and ".join(
             f"{need[1]} in axis {x.rank + axis}" for axis, need in zip(short, needs, strict=True) if need
         )
@@ -111,7 +113,7 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         message,
         (x,),
         Remedy(", or ".join(filter(None, fixes)) or None, tuple(causes)),
-        clash=(x.shape[short[0]], window.least_input(short[0], 1)),
+        clash=clash,
     )
 
 

@@ -15,7 +15,7 @@ from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
 from ..findings.finding import Place
 from ..findings.source import Function as FunctionNode
-from ..findings.source import own_nodes
+from ..findings.source import own_nodes, text_of
 from .declared import DeclaredCall, plan_from, written_parameters
 from .hints import read_hint
 from .plain import PlainPython
@@ -105,7 +105,7 @@ class Calls(PlainPython):
         self.spend()
         if isinstance(function, Bound):
             return self.call(function.function, [*map(self.current, function.args), *args], function.kwargs | kwargs)
-        if isinstance(function, Function) and not is_suspendable(function.node) and len(self.frames) < DEEPEST_CALL:
+        if isinstance(function, Function) and self._may_enter(function):
             if (arguments := _bind(function, args, kwargs)) is not None:
                 return self.run_function(function, arguments, len(args))
         elif isinstance(function, Class):
@@ -126,8 +126,13 @@ class Calls(PlainPython):
         self.escape([*args, *kwargs.values()])
         node = self.frame.node
         return self.lose_if_tensors(
-            [args, kwargs], f"{ast.unparse(node.func) if isinstance(node, ast.Call) else 'a call'} is not followed"
+            [args, kwargs], f"{text_of(node.func) if isinstance(node, ast.Call) else 'a call'} is not followed"
         )
+
+    def _may_enter(self, function: Function) -> bool:
+        """Recursion under an unknown condition has no end that we could see."""
+        is_endless = self.region is not None and any(frame.function is function for frame in self.frames)
+        return not is_endless and not is_suspendable(function.node) and len(self.frames) < DEEPEST_CALL
 
     def _call_method(self, method: Method, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if isinstance(method.receiver, Tensor):

@@ -72,7 +72,8 @@ class _FileCheck:
 
     def _read_declarations(self) -> set[ast.AST | None]:
         """Reports malformed ones, and gives the functions that have any."""
-        run, annotated = Run(self.project, self.source, Probe(0, {}), self.fakes), set()
+        run = Run(self.project, self.source, Probe(0, {}), self.fakes)
+        annotated: set[ast.AST | None] = set()
         with run.prepared():
             with contextlib.suppress(Exception, OverBudget):
                 self._keep(*malformed_strings(run))

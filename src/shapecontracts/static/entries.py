@@ -18,7 +18,7 @@ from .probes import LOOKS_LIKE_A_SIZE, Probe
 from .project import Project, Source, attributes_changed_by
 from .state import STEPS, Frame
 from .statements import Interpreter
-from .values import NUMBER, UNKNOWN, Bound, Class, Dead, Function, Instance, OverBudget, Scope
+from .values import NUMBER, UNKNOWN, Bound, Class, Dead, Function, Instance, OverBudget, Scope, StandIn
 
 _CONFIGS = ("cfg", "config", "conf", "args", "opt", "hparams")
 
@@ -117,6 +117,8 @@ class Run(Interpreter):
                 else self._made_up(function.owner)
             )
             arguments[parameters[0]] = receiver
+            if isinstance(receiver, StandIn):  # so that messages give its layers' paths
+                self.watcher.calls.push(receiver, (), {})
         self.frame.node = None
         self.run_function(function, self._arguments(function, arguments, entry.with_options))
 
@@ -137,8 +139,14 @@ class Run(Interpreter):
                 arguments[name] = (
                     function.defaults[name] if name in function.defaults else self._setting(name, hint, is_size)
                 )
+        if not settings and any(type(value) is int and value == 0 for value in function.defaults.values()):
+            self.probe.names_may_be_related = True
         known = {name: size for name, (size, _) in given_sizes(plan, arguments).items()} if plan else {}
         maker = Maker(self, arguments, known, "name")
+        unions = [name for name, node in declared.items() if isinstance(node, Either) and sole_arm(node) is ANYTHING]
+        if len(unions) == 1:  # with more, we couldn't tell which arms go together
+            arms = [arm for arm in declared[unions[0]].children() if has_shape(arm)]
+            declared[unions[0]], self.has_options = arms[-with_options], True
         for name, node in declared.items():
             is_optional = name in function.defaults or (isinstance(node, Either) and NONE in node.arms)
             self.has_options |= is_optional
@@ -149,7 +157,7 @@ class Run(Interpreter):
 
     def _setting(self, name: str, hint: Node | None, is_size: bool, depth: int = 0) -> Any:
         arm = sole_arm(hint) if hint else ANYTHING
-        if isinstance(arm, OfClass) and arm.cls and self.fields(arm.cls) and depth < 3:
+        if isinstance(arm, OfClass) and arm.cls and arm.cls.fields and depth < 3:
             return self._made_up(arm.cls, depth=depth + 1)
         if isinstance(hint, Either):
             return UNKNOWN
@@ -162,7 +170,7 @@ class Run(Interpreter):
     def _made_up(self, cls: Class, report: bool = False, depth: int = 0) -> Any:
         """An instance, built with the defaults and with probe sizes for the rest."""
         instance = self.blank_instance(cls)
-        initializer, fields = self.class_member(cls, "__init__", instance), self.fields(cls)
+        initializer, fields = self.class_member(cls, "__init__", instance), cls.fields
         first = len(self.progress)
         try:
             with self.unsure(doubt=not report, may_not_run=False):
@@ -182,9 +190,11 @@ class Run(Interpreter):
                         instance,
                     )
         except Dead:
-            instance = self.blank_instance(cls)
-            vars(instance).update(dict.fromkeys(fields, UNKNOWN))
-        self._forget_changing_attributes(cls, instance, {node for node, _ in self.progress[first:]})
+            if not fields or isinstance(initializer, Bound):  # else only __post_init__ has failed
+                instance = self.blank_instance(cls)
+                vars(instance).update(dict.fromkeys(fields, UNKNOWN))
+        finished = {node for node, progress in self.progress[first:] if progress.is_finished}
+        self._forget_changing_attributes(cls, instance, finished)
         return self.current(instance)
 
     def _forget_changing_attributes(self, cls: Class, instance: Any, ran: set[ast.AST]) -> None:

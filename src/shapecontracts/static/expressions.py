@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..findings.source import text_of
 from .calls import Calls
 from .hints import Alias
 from .plain import OPERATORS
@@ -46,7 +47,7 @@ class Expressions(Calls):
 
     def may_guard(self, condition: ast.expr) -> bool:
         """Whether an unknown condition may be there to keep the sizes at hand out of its branch."""
-        return bool(self.probe.sizes) or bool(_ABOUT_SHAPES.search(ast.unparse(condition)))
+        return bool(self.probe.sizes) or bool(_ABOUT_SHAPES.search(text_of(condition)))
 
     def _Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -189,7 +190,7 @@ class Expressions(Calls):
             is_sure = any(side is None or isinstance(side, bool) for side in (left, right)) or left is right
             return (left is right) == isinstance(op, ast.Is) if is_sure else UNKNOWN
         if isinstance(op, ast.In | ast.NotIn):
-            options = (
+            options: Any = (
                 list(right) if isinstance(right, list | tuple | dict) else right if isinstance(right, str) else UNKNOWN
             )
             if not all(isinstance(leaf, int | float | str | torch.dtype | None) for leaf in leaves([left, options])):

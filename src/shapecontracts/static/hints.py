@@ -11,7 +11,7 @@ from ..contracts.dtypes import Dtypes, from_option, is_category
 from ..contracts.nodes import ANYTHING, Array, Each, Either, Items, Node, Plain, has_shape
 from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
-from ..findings.source import parse_quietly
+from ..findings.source import parse_quietly, text_of
 from .names import Names, torch_object
 from .values import Class, External, Scope, Shared
 
@@ -67,7 +67,7 @@ class _Reader:
                 return _either([self.inner(left), self.inner(right)])
             case ast.Subscript(value=head, slice=inside):
                 parts = inside.elts if isinstance(inside, ast.Tuple) else [inside]
-                return self._subscript(self.names.aside(head, self.scope), parts, ast.unparse(node))
+                return self._subscript(self.names.aside(head, self.scope), parts, text_of(node))
             case ast.Name() | ast.Attribute():
                 value = self.names.aside(node, self.scope)
                 if isinstance(value, Alias):

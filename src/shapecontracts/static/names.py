@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..findings.source import Function as FunctionNode
+from ..findings.source import text_of
 from .project import Source
 from .state import Frame, State
 from .values import UNKNOWN, Class, External, Function, Scope
@@ -30,7 +31,8 @@ def torch_object(name: str) -> Any:
 
 def external(name: str) -> Any:
     """A library's constant as its value, and anything else by name."""
-    value = getattr(math, name[5:], None) if name.startswith("math.") else torch_object(name)
+    is_mathematical = name.startswith("math.") or name in ("numpy.pi", "numpy.e", "numpy.inf")
+    value = getattr(math, name.partition(".")[2], None) if is_mathematical else torch_object(name)
     is_constant = isinstance(value, float | torch.dtype | torch.memory_format) or name == "torch.newaxis"
     return value if is_constant else External(name.replace("typing_extensions.", "typing."))
 
@@ -130,13 +132,14 @@ class Names(State):
         for folder in self.project.stubs:
             source = self.project.stub(module, folder)
             if source is not None and member in source.bindings(source.tree):
-                return self._global(source, member)
+                found = self._global(source, member)
+                return found if isinstance(found, Function) else None  # not what the stub merely imports
         return None
 
 
 def _is_only_a_signature(statement: ast.stmt, name: str) -> bool:
     """An overload, or a property's setter."""
-    decorators = [ast.unparse(decorator) for decorator in getattr(statement, "decorator_list", ())]
+    decorators = [text_of(decorator) for decorator in getattr(statement, "decorator_list", ())]
     return any(text.endswith("overload") or text in (f"{name}.setter", f"{name}.deleter") for text in decorators)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ..dims.display import as_tuple
 from ..findings.finding import finding_at
 from ..findings.source import Function as FunctionNode
+from ..findings.source import text_of
 from . import allowed
 from .layers import CONTAINERS, Layers, UnknownLayer, as_layer
 from .probes import LOOKS_LIKE_A_SIZE
@@ -73,7 +74,7 @@ class Objects(Layers):
                 used = {node.id for node in ast.walk(bindings[name][0]) if isinstance(node, ast.Name)} - {name}
                 scope = Scope(scope.source, scope, {n: self.own_member(cls, n) for n in sorted(used) if n in bindings})
             value = self.bound_value(name, bindings[name], scope, cls)
-            cls.members[name] = UNKNOWN if isinstance(value, list | dict) and name not in self.fields(cls) else value
+            cls.members[name] = UNKNOWN if isinstance(value, list | dict) and name not in cls.fields else value
         return cls.members.get(name, _MISSING)
 
     def class_member(self, cls: Class, name: str, receiver: Any, after: Class | None = None) -> Any:
@@ -183,7 +184,7 @@ class Objects(Layers):
         has_unknown_base = any(getattr(base, "name", "") not in _HARMLESS_BASES for base in externals)
         instance: Any = Instance()
         if layers or (has_forward and has_unknown_base):  # such as a LightningModule
-            bases = (StandIn, *[layer for layer in layers if layer is not nn.Module][:1])
+            bases: Any = (StandIn, *[layer for layer in layers if layer is not nn.Module][:1])
             instance = object.__new__(
                 type(cls.node.name, bases, {"forward": _interpreted_forward} if has_forward else {})
             )
@@ -196,7 +197,7 @@ class Objects(Layers):
         if cls.node.keywords or isinstance(self.class_member(cls, "__new__", None), Function):
             return UNKNOWN
         instance = self.blank_instance(cls) if instance is None else instance
-        fields = self.fields(cls)
+        fields = cls.fields
         initializer = self.class_member(cls, "__init__", instance)
         if fields and not isinstance(initializer, Bound):
             given = dict(zip(fields, args, strict=False)) | kwargs
@@ -212,22 +213,11 @@ class Objects(Layers):
             self.call(initializer, args, kwargs)
         return self.current(instance)
 
-    def fields(self, cls: Class) -> dict[str, tuple[Class, ast.AnnAssign]]:
-        """A dataclass's or a NamedTuple's, in order."""
-        return {
-            line.target.id: (base, line)
-            for base in reversed(cls.lineage())
-            if isinstance(base, Class) and base.is_record
-            for line in base.node.body
-            if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name)
-            if not any(word in ast.unparse(line.annotation) for word in ("ClassVar", "KW_ONLY"))
-        }
-
     def field_default(self, cls: Class, name: str) -> Any:
-        owner, line = self.fields(cls)[name]
+        owner, line = cls.fields[name]
         if line.value is None:
             return UNKNOWN
-        if not (isinstance(line.value, ast.Call) and ast.unparse(line.value.func).endswith("field")):
+        if not (isinstance(line.value, ast.Call) and text_of(line.value.func).endswith("field")):
             return self.own_member(owner, name)
         options = {keyword.arg: self.aside(keyword.value, owner.scope) for keyword in line.value.keywords}
         return (
@@ -243,7 +233,7 @@ class Objects(Layers):
             return list(rows) if type(rows) is tuple else None
         cls = class_of(value)
         if cls and any(getattr(base, "name", "") == "typing.NamedTuple" for base in cls.bases):
-            return [self.attribute(value, name) for name in self.fields(cls)]
+            return [self.attribute(value, name) for name in cls.fields]
         if not isinstance(value, (list, tuple, dict, str, range, *CONTAINERS)) or (
             isinstance(value, range) and value[LONGEST_SEQUENCE:]
         ):

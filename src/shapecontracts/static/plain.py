@@ -23,6 +23,7 @@ from .values import (
     Bound,
     Class,
     External,
+    Function,
     Instance,
     Super,
     Unknown,
@@ -88,12 +89,13 @@ _INERT = (
 
 class PlainPython(Objects):
     def truth(self, value: Any) -> bool | None:
+        if (cls := class_of(value)) is not None:
+            is_custom = any(
+                isinstance(self.class_member(cls, name, None), Function | Unknown) for name in ("__bool__", "__len__")
+            )
+            return None if is_custom else bool(value)
         if isinstance(value, Unknown | Tensor | External | Instance):
-            return (
-                True
-                if isinstance(value, Instance) and class_of(value) is not None and self.fields(value._sc_class)
-                else None
-            )  # type: ignore[arg-type]
+            return None
         return bool(value)
 
     def apply_operator(self, name: str, *operands: Any, in_place: bool = False) -> Any:
@@ -214,7 +216,7 @@ class PlainPython(Objects):
             return cls is not None and any(base is kind for base in cls.lineage())
         real = _TYPES.get(kind.name, torch_object(kind.name)) if isinstance(kind, External) else None
         real = dict if getattr(kind, "name", "") == "typing.Dict" else real
-        if not isinstance(real, type) or (isinstance(value, Instance) and cls and not self.fields(cls)):
+        if not isinstance(real, type) or (isinstance(value, Instance) and cls and not cls.fields):
             return None
         return isinstance(value, real)
 

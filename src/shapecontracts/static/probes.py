@@ -34,6 +34,7 @@ class Probe:
         self.index = index
         self.pins = pins
         self.variadic_name = ""
+        self.names_may_be_related = False  # by an offset that has been left at 0, as with a cache of earlier steps
         self.sizes: dict[str, int] = {}
         self.kinds: dict[str, Kind] = {}
 
@@ -47,7 +48,8 @@ class Probe:
 
     def _fresh(self, name: str, kind: Kind, column: int) -> int:
         small = next((sizes for pattern, sizes in _SMALL if pattern.search(name.lower())), None)
-        if small and kind != "data" and "d_" not in name[:2]:
+        is_a_side = kind == "name" and name == "depth"
+        if small and kind != "data" and not is_a_side and not name.startswith("d_"):
             return small[column]
         prime = _PRIMES[((len(self.sizes) + 1) * (column + 1) + column * column) % len(_PRIMES)]
         role = "batch" if name.startswith("*") else role_of(name)

@@ -12,7 +12,7 @@ import torch
 from ..contracts.nodes import has_shape
 from ..dims.display import as_tuple, axes
 from ..findings.finding import finding_at
-from ..findings.source import as_receiver
+from ..findings.source import as_receiver, text_of
 from .expressions import Expressions
 from .plain import OPERATORS
 from .state import LONGEST_LOOP
@@ -184,7 +184,7 @@ class Interpreter(Expressions):
 
     def _If(self, node: ast.If) -> bool:
         self.last_inequality = None
-        is_main = ast.unparse(node.test) == "__name__ == '__main__'" if len(self.frames) == 1 else False
+        is_main = text_of(node.test) == "__name__ == '__main__'" if len(self.frames) == 1 else False
         truth = True if is_main else self.truth(self.evaluate(node.test))
         if truth is not None:
             return self.execute(node.body if truth else node.orelse)
@@ -195,7 +195,7 @@ class Interpreter(Expressions):
             self.evaluate(item.context_expr)
             if item.optional_vars:
                 self.assign(item.optional_vars, UNKNOWN)
-        if any(_EXPECTS_FAILURE.search(ast.unparse(item.context_expr)) for item in node.items):
+        if any(_EXPECTS_FAILURE.search(text_of(item.context_expr)) for item in node.items):
             return self._either([node.body, []], True, [])
         return self.execute(node.body)
 
@@ -238,7 +238,7 @@ class Interpreter(Expressions):
     def _For(self, node: ast.For | ast.AsyncFor) -> bool:
         source = self.evaluate(node.iter)
         items, loop = self.items(source), _Loop()
-        counts = isinstance(node.iter, ast.Call) and ast.unparse(node.iter.func) == "range"
+        counts = isinstance(node.iter, ast.Call) and text_of(node.iter.func) == "range"
         if items is None or (len(items) > LONGEST_LOOP and isinstance(source, range)):
             self.assign(node.target, source[0] if isinstance(source, range) else NUMBER if counts else UNKNOWN)
             return self._any_number_of_rounds(

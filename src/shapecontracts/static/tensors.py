@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..diagnose.refusals import UNEXPLAINED, attached_finding
 from ..diagnose.reporting import finding_of
+from ..findings.source import text_of
 from ..rules.elementwise import ELEMENTWISE
 from ..rules.operation import UNTOLD, Diagnosis
 from . import allowed
@@ -56,7 +57,7 @@ class Tensors(Names):
             if not all(value.is_floating_point() for value in args if isinstance(value, Tensor)):
                 self.relax_dtypes()
             args = [1 if value is NUMBER else value for value in args]
-        if name.removeprefix("new_") in allowed.FACTORIES:
+        if name.removeprefix("new_") in allowed.FACTORIES or (name == "arange" and len(args) == 1):
             args = self._with_unknown_sizes(name, args)
         if not all(isinstance(leaf, PLAIN) for leaf in leaves([args, kwargs])) or self._is_too_large(
             name, args, kwargs
@@ -178,7 +179,7 @@ class Tensors(Names):
             return UNKNOWN
         dtypes = [o.dtype if isinstance(o, Tensor) else o for o in options if isinstance(o, Tensor | torch.dtype)]
         node = self.frame.node
-        is_device = isinstance(node, ast.Call) and all("dev" in ast.unparse(argument) for argument in node.args)
+        is_device = isinstance(node, ast.Call) and all("dev" in text_of(argument) for argument in node.args)
         if (name == "type" and not dtypes) or (
             any(isinstance(o, Unknown | External) for o in options) and not is_device
         ):

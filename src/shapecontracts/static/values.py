@@ -1,6 +1,7 @@
 """What the interpreter computes with, besides Python's plain values, fake tensors and torch's layers."""
 
 import ast
+import functools
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from ..findings.source import Function as FunctionNode
+from ..findings.source import text_of
 from .project import Source
 
 LONGEST_SEQUENCE = 4096
@@ -86,6 +88,18 @@ class Class(Shared):
     members: dict[str, Any] = field(default_factory=dict)
     is_record: bool = False  # a dataclass or a NamedTuple
     contract: dict[str, Any] | None = None
+
+    @functools.cached_property
+    def fields(self) -> dict[str, tuple["Class", ast.AnnAssign]]:
+        """A dataclass's or a NamedTuple's, in order, each with the class that declares it."""
+        return {
+            line.target.id: (base, line)
+            for base in reversed(self.lineage())
+            if isinstance(base, Class) and base.is_record
+            for line in base.node.body
+            if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name)
+            if not any(word in text_of(line.annotation) for word in ("ClassVar", "KW_ONLY"))
+        }
 
     def lineage(self) -> list[Any]:
         """The order in which attributes are looked up: depth first, with a shared base after all its heirs."""

@@ -74,6 +74,7 @@ def _is_unavoidable(group: list[Failure], probes: list[Probe]) -> bool:
         return False
     differing = set(one.names) ^ set(other.names)
     are_independent = all(probes[0].kinds[name] == "name" and name not in probes[0].pins for name in differing)
+    are_independent &= not probes[0].names_may_be_related
     return one.names == other.names or (bool(differing) and are_independent and one.factor == other.factor)
 
 

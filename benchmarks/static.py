@@ -1,0 +1,81 @@
+"""What the plugin adds to mypy, and how fast `check` is. Needs `pip install --no-deps torchtyc`."""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from timing import best_seconds, print_machine, print_table
+
+BUGS = Path(__file__).parent.parent / "tests/data/bugs"
+BIN = Path(sys.executable).parent
+
+
+def run(folder, command, *arguments):
+    done = subprocess.run([BIN / command, *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode < 2, done.stdout + done.stderr
+    return done.stdout
+
+
+def project(folder, programs, plugin=False, copies=1):
+    folder.mkdir()
+    for program, copy in itertools.product(programs, range(copies)):
+        (folder / f"{program.parent.name}_{program.stem}{copy}.py").write_text(program.read_text())
+    (folder / "mypy.ini").write_text("[mypy]\n" + "plugins = shapecontracts.mypy\n" * plugin)
+    return folder
+
+
+def recheck(folder):
+    """Edits a size in one model, and asks the daemon again."""
+    model, widths = folder / "lenet_glyphs_fixed0.py", itertools.count(121)
+    source = model.read_text()
+
+    def edit_and_check():
+        model.write_text(source.replace("120", str(width := next(widths))))
+        os.utime(model, (time.time() + 2 * width,) * 2)
+        run(folder, "dmypy", "run", "--", ".")
+
+    return edit_and_check
+
+
+def with_mypy(root):
+    folders = {name: project(root / name, BUGS.glob("*/fixed.py"), name == "plugin") for name in ("plain", "plugin")}
+    warm = best_seconds({name: lambda folder=folder: run(folder, "mypy", ".") for name, folder in folders.items()}, 10)
+    try:
+        daemon = best_seconds({name: recheck(folder) for name, folder in folders.items()}, 10)
+    finally:
+        for folder in folders.values():
+            run(folder, "dmypy", "stop")
+    rows = [("mypy, warm and unchanged", warm), ("dmypy, one model edited", daemon)]
+    rows = [(name, f"{t['plain']:.2f}", f"{t['plugin']:.2f}", f"{t['plugin'] / t['plain']:.2f}x") for name, t in rows]
+    print_table(["34 models, in seconds", "Plain", "With the plugin", "Ratio"], rows)
+
+
+def seconds(folder, *command):
+    start = time.perf_counter()
+    run(folder, *command)
+    return f"{time.perf_counter() - start:.1f}"
+
+
+def with_check(root):
+    cases = project(root / "cases", BUGS.glob("*/*.py"))
+    rows = [("`shapecontracts check`, 68 programs", seconds(cases, "shapecontracts", "check", "."))]
+    rows.append(("`torchtyc check`, the same", seconds(cases, "torchtyc", "check", "--timeout", "3000", ".")))
+    for copies in (0, 1, 10):
+        programs = sorted(BUGS.glob("*/fixed.py"))[: 20 if copies else 1]
+        folder = project(root / f"copies{copies}", programs, copies=copies or 1)
+        rows.append(
+            (f"`check`, {len(programs) * (copies or 1)} mended", seconds(folder, "shapecontracts", "check", "."))
+        )
+    print_table(["One run, start-up included", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    print_machine()
+    with tempfile.TemporaryDirectory() as root:
+        for part in (with_mypy, with_check):
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part(Path(root))

@@ -1,0 +1,187 @@
+"""Real mypy, dmypy and a language server, on one small project. They share a cache, so they run in one process."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+
+import pytest
+from helpers import python, write
+
+pytestmark = pytest.mark.xdist_group("mypy")
+
+FILES = {
+    "layers.py": """
+        from torch import nn
+        def make_head() -> nn.Linear:
+            return nn.Linear(8, 2)
+    """,
+    "model.py": """
+        from jaxtyping import Float
+        from torch import Tensor, nn
+        import layers
+        def prepare(x: Float[Tensor, "batch 4"]) -> Tensor:
+            return x
+        class Net(nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.body = nn.Linear(4, 8)
+                self.head = layers.make_head()
+            def forward(self, x: Tensor) -> Tensor:
+                hidden: Tensor = self.head(self.body(x))
+                return hidden
+    """,
+    "main.py": """
+        import torch
+        from model import Net, prepare
+        def main():
+            x = prepare(torch.ones(3, 4))
+            Net()(x)
+    """,
+}
+# The file, the edit that breaks main.py, and the line there that gets the error.
+EDITS = [
+    ("model.py", "batch 4", "batch 55", 4),
+    ("model.py", "Linear(4,", "Linear(66,", 5),
+    ("layers.py", "(8,", "(77,", 5),
+]
+
+
+@pytest.fixture
+def project(tmp_path, mypy_cache):
+    for name, source in FILES.items():
+        write(tmp_path / name, source)
+    write(
+        tmp_path / "mypy.ini",
+        f"[mypy]\nplugins = shapecontracts.mypy\ncache_dir = {mypy_cache}\nwarn_unused_ignores = True",
+    )
+    return tmp_path
+
+
+def mypy(project, *options):
+    done = python("-m", "mypy", *options, cwd=project, check=False)
+    assert done.returncode < 2, done.stdout + done.stderr
+    return done.stdout
+
+
+def errors(output):
+    return re.findall(r"^(\w+\.py):(\d+): error: .*\[([\w-]+)\]$", output, re.MULTILINE)
+
+
+def edit(path, old, new):
+    before = path.stat().st_mtime
+    path.write_text(path.read_text().replace(old, new))
+    os.utime(path, (before + 2, before + 2))
+
+
+def follows_each_edit(project, run):
+    assert errors(run()) == []
+    for name, old, new, line in EDITS:
+        edit(project / name, old, new)
+        assert errors(run()) == [("main.py", str(line), "shape")]
+        edit(project / name, new, old)
+        assert errors(run()) == []
+
+
+def test_batch_mypy_follows_edits_elsewhere(project):
+    follows_each_edit(project, lambda: mypy(project, "main.py"))
+    script = "import sys; from mypy import api; print(api.run(['main.py'])[2], 'torch' in sys.modules)"
+    assert python("-c", script, cwd=project).stdout == "0 False\n"
+
+
+def test_dmypy_follows_edits_elsewhere(project):
+    def run():
+        return python("-m", "mypy.dmypy", "run", "--timeout", "120", "--", "main.py", cwd=project, check=False).stdout
+
+    try:
+        follows_each_edit(project, run)
+        edit(project / "main.py", "(3, 4)", "(3, 5)")
+        run()
+        edit(project / "layers.py", "(8, 2)", "(8, 3)")
+        assert errors(run()) == [("main.py", "4", "shape")]
+    finally:
+        python("-m", "mypy.dmypy", "stop", cwd=project, check=False)
+
+
+def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):
+    unsaved = """
+        import torch, shapecontracts as sc
+        fc = torch.nn.Linear(3, 1)
+        fc(torch.ones(2, 4))
+        fc(torch.ones(2, 5))  # type: ignore[shape]
+        (fc(torch.ones(2, 3)) - torch.ones(2)).mean()
+        (fc(torch.ones(2, 3)) - torch.ones(2)).mean()  # type: ignore[shape]
+        sc.reveal_shape(fc.weight)
+    """
+    write(project / "unsaved.txt", unsaved)
+    output = mypy(project, "--shadow-file", "main.py", "unsaved.txt", "main.py")
+    assert errors(output) == [("main.py", "3", "shape"), ("main.py", "5", "shape-suspect")]
+    assert output.splitlines()[:4] == [
+        "main.py:3: error: Linear expects 3 features but receives 4 (linear-size)  [shape]",
+        "main.py:3: note:     input  2 4",
+        "main.py:2: note: Linear is built here",
+        "main.py:3: note: fix: nn.Linear(4, 1)",
+    ]
+    assert 'main.py:7: note: Revealed shape is "1 3"' in output
+
+
+def test_only_calls_of_the_users_modules_get_other_types(project):
+    program = """
+        import torch
+        from model import Net, prepare
+        x = torch.ones(3, 4)
+        reveal_type(prepare)
+        reveal_type(torch.nn.Identity()((x, x)))
+        name: str = 3
+        reveal_type(Net()(x))
+        Net()("text")
+    """
+    write(project / "typed.py", program)
+    ours = mypy(project, "typed.py").splitlines()
+    edit(project / "mypy.ini", "plugins = shapecontracts.mypy", "")
+    edit(project / "mypy.ini", "\nwarn", "-plain\nwarn")
+    assert ours[:3] == mypy(project, "typed.py").splitlines()[:3]
+    assert ours[3] == 'typed.py:7: note: Revealed type is "torch._tensor.Tensor"'
+    assert errors(ours[4]) == [("typed.py", "8", "arg-type")]
+
+
+def test_without_torch_there_is_one_note(project):
+    script = "import sys; sys.modules['torch'] = None; from mypy import api; print(api.run(['main.py'])[0])"
+    assert python("-c", script, cwd=project).stdout.count("torch is not installed") == 1
+
+
+def test_a_language_server_shows_the_diagnostic(project):
+    edit(project / "main.py", "(3, 4)", "(3, 5)")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        [sys.executable, "-m", "pylsp"], cwd=project, env=os.environ | {"PATH": path}, **pipes
+    ) as server:
+        (watchdog := threading.Timer(240, server.kill)).start()
+
+        def send(method, params, **more):
+            body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **more}).encode()
+            server.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+            server.stdin.flush()
+
+        def receive(method):
+            while True:
+                headers = dict(line.split(b": ") for line in iter(lambda: server.stdout.readline().strip(), b""))
+                message = json.loads(server.stdout.read(int(headers[b"Content-Length"])))
+                if message.get("method") == method:
+                    return message
+
+        try:
+            send("initialize", {"rootUri": project.as_uri(), "capabilities": {}}, id=1)
+            receive(None)
+            document = {"uri": (project / "main.py").as_uri(), "version": 1, "text": (project / "main.py").read_text()}
+            send("textDocument/didOpen", {"textDocument": document})
+            diagnostics = receive("textDocument/publishDiagnostics")["params"]["diagnostics"]
+        finally:
+            watchdog.cancel()
+            server.kill()
+    (error,) = [item for item in diagnostics if item.get("code") == "shape"]
+    assert (error["range"]["start"], error["severity"]) == ({"line": 3, "character": 4}, 1)
+    assert "axis 1 of x is 5, but must be 4" in error["message"]
