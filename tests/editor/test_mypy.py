@@ -55,7 +55,7 @@ def project(tmp_path, mypy_cache):
         write(tmp_path / name, source)
     write(
         tmp_path / "mypy.ini",
-        f"[mypy]\nplugins = shapecontracts.mypy\ncache_dir = {mypy_cache}\nwarn_unused_ignores = True",
+        f"[mypy]\nplugins = shapecontracts.mypy\ncache_dir = {mypy_cache}\n",
     )
     return tmp_path
 
@@ -112,8 +112,9 @@ def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):
         fc(torch.ones(2, 4))
         fc(torch.ones(2, 5))  # type: ignore[shape]
         (fc(torch.ones(2, 3)) - torch.ones(2)).mean()
-        (fc(torch.ones(2, 3)) - torch.ones(2)).mean()  # type: ignore[shape]
+        (fc(torch.ones(2, 3)) - torch.ones(2)).mean()  # type: ignore[shape-suspect]
         sc.reveal_shape(fc.weight)
+        # mypy: warn-unused-ignores
     """
     write(project / "unsaved.txt", unsaved)
     output = mypy(project, "--shadow-file", "main.py", "unsaved.txt", "main.py")
@@ -127,7 +128,7 @@ def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):
     assert 'main.py:7: note: Revealed shape is "1 3"' in output
 
 
-def test_only_calls_of_the_users_modules_get_other_types(project):
+def test_only_calls_of_the_users_modules_get_other_types(project, mypy_cache):
     program = """
         import torch
         from model import Net, prepare
@@ -141,8 +142,7 @@ def test_only_calls_of_the_users_modules_get_other_types(project):
     write(project / "typed.py", program)
     ours = mypy(project, "typed.py").splitlines()
     edit(project / "mypy.ini", "plugins = shapecontracts.mypy", "")
-    edit(project / "mypy.ini", "\nwarn", "-plain\nwarn")
-    assert ours[:3] == mypy(project, "typed.py").splitlines()[:3]
+    assert ours[:3] == mypy(project, "--cache-dir", f"{mypy_cache}-plain", "typed.py").splitlines()[:3]
     assert ours[3] == 'typed.py:7: note: Revealed type is "torch._tensor.Tensor"'
     assert errors(ours[4]) == [("typed.py", "8", "arg-type")]
 
@@ -154,6 +154,7 @@ def test_without_torch_there_is_one_note(project):
 
 def test_a_language_server_shows_the_diagnostic(project):
     edit(project / "main.py", "(3, 4)", "(3, 5)")
+    write(project / "pyproject.toml", '[tool.pylsp-mypy]\nfollow-imports = "normal"')  # so that it can use our cache
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(

@@ -24,6 +24,10 @@ PROGRAMS = {
             return q @ k  # matmul-size
         def variadic(x: Float[Tensor, "*b d"]) -> Float[Tensor, "*b"]:
             return x.sum(-1, keepdim=True)  # contract-shape
+        def reduced(x: Float[Tensor, "*b n d"]) -> Float[Tensor, "*b d"]:
+            return x.sum(-1)  # contract-shape
+        def leading(x: Float[Tensor, "*b n 1"]) -> Float[Tensor, "*b 1"]:
+            return x.sum(-3)  # contract-shape
         def dtype(x: Float[Tensor, "b d"]) -> Float[Tensor, "b"]:
             return x.argmax(1)  # contract-dtype
         def unpack(x: Float[Tensor, "b c h w"]):

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -85,7 +86,10 @@ def finding_at(
 
 
 def short_path(path: str) -> str:
-    """The path relative to the working directory, if it lies below it."""
+    """The path relative to the working directory, if it lies below it. A notebook's cell goes by its number."""
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
+    if shell is not None and (cell := shell.compile.format_code_name(path)):
+        return str(cell[1])
     try:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:  # the working directory was deleted

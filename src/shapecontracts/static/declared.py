@@ -94,7 +94,7 @@ class DeclaredCall:
         claims: Claims = []
         _KnownParts(self.arguments, shapes_only=True).walk(self.plan.result, result, RESULT, claims)
         is_wrong = not solve([*self.claims, *claims], [Bindings(self.given)])
-        if isinstance(result, Unknown) or is_wrong:
+        if isinstance(result, Unknown) or is_wrong or self.is_broken:
             result, claims = UNKNOWN if self.is_broken or is_wrong else self.declared_result(), []
         self.state.watcher.names.left(self, self._picked(claims))
         return result

@@ -14,14 +14,15 @@ Kind = Literal["name", "setting", "data"]
 Pins = Mapping[str, Sequence[int]]  # sizes that the code has turned out to need, for each probe
 
 PROBES = 3
-ODD_PROBE = 3  # the first one with odd sizes, for code that needs them
+ODD_PROBE = 3  # the first one with odd sizes and more leading axes, for code that needs them
+BARE_PROBE = 4  # the second one with no axes for a `*name`
 _PRIMES = [n for n in range(3, 4000) if all(n % d for d in range(2, math.isqrt(n) + 1))]
 _SMALL = (
     (re.compile(r"kernel"), (3, 5, 7)),
     (re.compile(r"heads?$|head_index|nhead|groups|stride|patch_size|factor|ratio|scale|expan|mult"), (2, 4, 8)),
     (re.compile(r"layers|depth|blocks|levels|stages|dilation|padding|degree|order|top_?k|experts"), (2, 3, 4)),
 )
-_VARIADIC_RANKS = (1, 2, 0, 3)
+_VARIADIC_RANKS = (1, 2, 1, 3, 0)
 LOOKS_LIKE_A_SIZE = re.compile(
     r"(dim|size|chan(nel)?s?|features|hidden|width|classes|vocab|embed|embd|heads?|layers|planes|len|length)$|^(n|d|num|c)_|_ch$"
 )
@@ -58,7 +59,7 @@ class Probe:
     def variadic(self, name: str) -> tuple[int, ...]:
         """All `*names` get the same axes, as code often needs them to broadcast."""
         self.variadic_name = self.variadic_name or name
-        return tuple(self.size(f"*{axis}", "setting") for axis in range(_VARIADIC_RANKS[self.index]))
+        return tuple(self.size(f"*{axis}", "name") for axis in reversed(range(_VARIADIC_RANKS[self.index])))
 
 
 class Term(NamedTuple):
@@ -106,4 +107,4 @@ def in_words(values: Sequence[int], probes: Sequence[Probe]) -> str | None:
         both = [(a, b, value) for (a, value), (b, _) in zip(pairs[one], pairs[other], strict=True)]
         spelled += [f"{one}+{other}"] * all(a + b == value for a, b, value in both)
         spelled += [f"{one}//{other}"] * all(b and a // b == value for a, b, value in both)
-    return spelled[0] if spelled and "@" not in spelled[0] else None
+    return spelled[0] if spelled and not re.search(r"@|(?<!\w)\*", spelled[0]) else None

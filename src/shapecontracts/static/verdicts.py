@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..findings.finding import Finding, Place, finding_at
 from .entries import Run
-from .probes import ODD_PROBE, PROBES, Pins, Probe, as_term, in_words
+from .probes import BARE_PROBE, ODD_PROBE, PROBES, Pins, Probe, as_term, in_words
 from .state import Failure
 
 _MOST_PINS = 4
@@ -93,9 +93,11 @@ def _pin(clashes: Sequence[tuple[int, int] | None], probes: list[Probe]) -> Pins
 
 
 def _holds_for_other_sizes(failure: Failure, start: Start, pins: Pins) -> bool:
-    """Tries odd sizes with more leading axes, and for a pinned name the size that this failure asks for."""
+    """Tries odd sizes and other numbers of leading axes, and for a pinned name the size that this failure asks for."""
     odd = start(ODD_PROBE, pins)
     if not odd.failures and not odd.is_blocked:
+        return False
+    if odd.probe.variadic_name and not start(BARE_PROBE, pins).failures:
         return False
     for name, sizes in pins.items():
         if failure.clash and sizes[0] in failure.clash:

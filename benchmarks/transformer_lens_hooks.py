@@ -1,0 +1,80 @@
+"""A small HookedTransformer with no checks, under our import hook, and under jaxtyping's with beartype.
+
+Needs transformer-lens 2.16.1, with its pin of beartype overridden. Each variant runs in a process of its own.
+"""
+
+import json
+import subprocess
+import sys
+import warnings
+
+from timing import best_seconds, print_machine, print_table
+
+VARIANTS = ("no checks", "install_import_hook", "jaxtyping + beartype")
+CONFIG = {"n_layers": 2, "d_model": 32, "n_ctx": 32, "d_head": 8, "d_vocab": 50, "act_fn": "gelu"}
+
+
+def outcome(run):
+    try:
+        run()
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).strip().splitlines()[0][-170:]}"
+    return "accepted"
+
+
+def measure(variant):
+    import jaxtyping
+    import torch
+
+    import shapecontracts as sc
+
+    torch.set_num_threads(1)
+    if variant == VARIANTS[1]:
+        sc.install_import_hook("transformer_lens")
+    elif variant == VARIANTS[2]:
+        jaxtyping.install_import_hook("transformer_lens", "beartype.beartype")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        from transformer_lens import HookedTransformer
+
+    model, tokens = HookedTransformer(CONFIG), torch.randint(50, (2, 12))
+    rotary = HookedTransformer(CONFIG | {"positional_embedding_type": "rotary", "normalization_type": "RMS"})
+    options = {"max_new_tokens": 8, "stop_at_eos": False, "verbose": False}
+    timed = {
+        "forward": lambda: model(tokens),
+        "forward and backward": lambda: model(tokens, return_type="loss").backward(),
+        "generation": lambda: model.generate(tokens, **options),
+    }
+    others = {
+        "generation without a cache": lambda: model.generate(tokens, use_past_kv_cache=False, **options),
+        "generation, rotary": lambda: rotary.generate(tokens, **options),
+        "an attention mask": lambda: model(tokens, attention_mask=torch.ones_like(tokens)),
+        "run_with_cache": lambda: model.run_with_cache(tokens)[1].decompose_resid(),
+        "logits and loss": lambda: model(tokens, return_type="both"),
+        "tokens with one axis": lambda: model(tokens[0]),
+        "float tokens": lambda: model(tokens.float()),
+        "an int for a float": lambda: model.generate(tokens, temperature=1, **options),
+    }
+    outcomes = {name: outcome(run) for name, run in (timed | others).items()}
+    times = best_seconds({name: run for name, run in timed.items() if outcomes[name] == "accepted"}, 60)
+    unchecked = [str(warning.message).splitlines()[0] for warning in caught if warning.category is sc.ShapeWarning]
+    print(json.dumps([times, outcomes, unchecked]))
+
+
+def main():
+    print_machine()
+    runs = [
+        subprocess.run([sys.executable, __file__, v], stdout=subprocess.PIPE, text=True, check=True) for v in VARIANTS
+    ]
+    times, outcomes, unchecked = zip(*(json.loads(run.stdout.splitlines()[-1]) for run in runs), strict=True)
+    cells = [
+        [f"{t[name] * 1e3:.2f} ({t[name] / plain:.2f}x)" if name in t else "refused" for t in times]
+        for name, plain in times[0].items()
+    ]
+    print_table(["In ms", *VARIANTS], [(name, *row) for name, row in zip(times[0], cells, strict=True)])
+    print_table(["Call", *VARIANTS], [(name, *(each[name] for each in outcomes)) for name in outcomes[0]])
+    print(*unchecked[1], sep="\n")
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1]) if sys.argv[1:] else main()

@@ -1,0 +1,31 @@
+"""Packages import in one direction only."""
+
+import ast
+
+import pytest
+from helpers import ROOT
+
+PACKAGE = ROOT / "src/shapecontracts"
+LAYERS = ["findings", "dims", "rules", "contracts", "diagnose", "nn", "dryrun", "static"]
+FRONT_ENDS = ["mypy", "cli", "pytest_plugin"]
+FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if not path.match("shapecontracts/__*__.py"))
+
+
+def imports_of(file):
+    """Each import's top-level package; ours are marked with a leading dot."""
+    for node in ast.walk(ast.parse((PACKAGE / file).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level in (0, len(file.parts)):
+            modules = [node.module] if node.module else [alias.name for alias in node.names]
+            yield from ("." * bool(node.level) + module.partition(".")[0] for module in modules)
+
+
+@pytest.mark.parametrize("file", FILES, ids=str)
+def test_a_file_imports_only_from_the_packages_above_it(file):
+    package, imported = file.with_suffix("").parts[0], set(imports_of(file))
+    above = LAYERS if package in FRONT_ENDS else LAYERS[: LAYERS.index(package)]
+    assert {name[1:] for name in imported if name.startswith(".")} <= {*above, "__version__"}
+    assert "shapecontracts" not in imported
+    assert "torch" not in imported or package not in ("findings", "dims")
+    assert "mypy" not in imported or package == "mypy"
