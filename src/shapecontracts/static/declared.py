@@ -167,6 +167,7 @@ class Maker:
             return UNKNOWN
         try:
             shape = [size for axis in node.dims.axes for size in self._sizes(axis, node)]
+            self.state.probe.side_by_side.append({axis.name for axis in node.dims.axes if axis.name})
             allowed = node.dtypes.of_torch if node.dtypes else frozenset()
             dtype = next((dtype for dtype in (*_USUAL_DTYPES, *sorted(allowed, key=str)) if dtype in allowed), None)
             if dtype is None or (torch.float32 in allowed and torch.int64 in allowed):

@@ -35,6 +35,7 @@ class Probe:
         self.index = index
         self.pins = pins
         self.variadic_name = ""
+        self.side_by_side: list[set[str]] = []  # the names of each made-up tensor
         self.names_may_be_related = False  # by an offset that has been left at 0, as with a cache of earlier steps
         self.sizes: dict[str, int] = {}
         self.kinds: dict[str, Kind] = {}

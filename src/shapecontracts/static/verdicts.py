@@ -27,19 +27,21 @@ class Verdict(NamedTuple):
 def judge(start: Start) -> Verdict:
     """A failure counts if it happens for all sizes. One that some size would avoid pins that size, and we go again."""
     pins: dict[str, Sequence[int]] = {}
+    reveals: list[tuple[Finding, int]] = []  # the earliest round's win, as a pinned size has lost its name
     while True:
         first = start(0, pins)
         if not first.probe.sizes or not (first.failures or first.reveals or first.is_blocked):
-            return Verdict(first.failures, _reveals([first]), first)
+            return Verdict(first.failures, reveals + _reveals([first]), first)
         runs = [first, *(start(index, pins) for index in range(1, PROBES))]
         probes, groups = [run.probe for run in runs], _in_every_run(runs)
+        reveals += _reveals(runs)
         sure = [group for group in groups if _is_unavoidable(group, probes)]
         clashes = [[f.clash for f in g] for g in groups if g not in sure and g[0].finding.rule not in _NO_EQUATION]
         clashes += [[run.last_inequality if run.is_blocked else None for run in runs]]
         pin = next(filter(None, (_pin(clash, probes) for clash in clashes)), None)
         if pin is None or len(pins) >= _MOST_PINS:
             confirmed = [_in_names(group, probes) for group in sure if _holds_for_other_sizes(group[0], start, pins)]
-            return Verdict(confirmed, _reveals(runs), first)
+            return Verdict(confirmed, reveals, first)
         pins |= pin
 
 
@@ -70,12 +72,24 @@ def _is_unavoidable(group: list[Failure], probes: list[Probe]) -> bool:
         return False
     if len({a - b for a, b in clashes}) == 1:
         return True
+    if _ties_axes_of_one_tensor(ones, others, probes):
+        return True
     if not (one and other and one.names and other.names):
         return False
     differing = set(one.names) ^ set(other.names)
     are_independent = all(probes[0].kinds[name] == "name" and name not in probes[0].pins for name in differing)
     are_independent &= not probes[0].names_may_be_related
     return one.names == other.names or (bool(differing) and are_independent and one.factor == other.factor)
+
+
+def _ties_axes_of_one_tensor(ones: Sequence[int], others: Sequence[int], probes: list[Probe]) -> bool:
+    """One input may well be twice as high as another. Its channels are not half its own width."""
+    words = [in_words(sizes, probes) or "" for sizes in (ones, others)]
+    one, other = (set(re.findall(r"[^\W\d]\w*", text)) for text in words)
+    names, first = one | other, probes[0]
+    are_free = all(first.kinds.get(name) == "name" and name not in first.pins for name in names)
+    is_plain = any(text.isidentifier() for text in words) and bool(one and other) and not one & other
+    return is_plain and are_free and any(names <= together for together in first.side_by_side)
 
 
 def _pin(clashes: Sequence[tuple[int, int] | None], probes: list[Probe]) -> Pins | None:
