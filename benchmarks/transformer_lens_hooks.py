@@ -18,8 +18,26 @@ def outcome(run):
     try:
         run()
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).strip().splitlines()[0][-170:]}"
+        return f"{type(error).__name__}: " + "".join(str(error).strip().splitlines()[:1])[-170:]
     return "accepted"
+
+
+def beartype_where_it_can(function):
+    """transformer-lens has a module as a hint, for which beartype would end the import."""
+    import beartype
+
+    try:
+        return beartype.beartype(function)
+    except beartype.roar.BeartypeDecorHintException:
+        return function
+
+
+def tokenizer():
+    import tokenizers
+    import transformers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(index): index for index in range(50)}, "0"))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, bos_token="0", eos_token="0", pad_token="0")
 
 
 def measure(variant):
@@ -32,13 +50,14 @@ def measure(variant):
     if variant == VARIANTS[1]:
         sc.install_import_hook("transformer_lens")
     elif variant == VARIANTS[2]:
-        jaxtyping.install_import_hook("transformer_lens", "beartype.beartype")
+        jaxtyping.install_import_hook("transformer_lens", "__main__.beartype_where_it_can")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         from transformer_lens import HookedTransformer
 
     model, tokens = HookedTransformer(CONFIG), torch.randint(50, (2, 12))
     rotary = HookedTransformer(CONFIG | {"positional_embedding_type": "rotary", "normalization_type": "RMS"})
+    model.tokenizer = rotary.tokenizer = tokenizer()  # generation insists on one
     options = {"max_new_tokens": 8, "stop_at_eos": False, "verbose": False}
     timed = {
         "forward": lambda: model(tokens),

@@ -35,6 +35,13 @@ class Own:
     @sc.contract(sizes="self")
     def f(self, x: Float[Tensor, "width+1"]): return x
 
+@dataclasses.dataclass
+class Split:
+    x: Float[Tensor, "n"]
+    y: Float[Tensor, "n"]
+
+def compare(train: Split, test: Split): return len(train.x) - len(test.x)
+
 def outer():
     def inner(x: Row): return x
     return inner
@@ -63,6 +70,15 @@ def test_functions_with_a_shape_hint_get_a_contract(package):
         refused(wrong, z(3))
     assert refused(models.scale, z(2), "k").notes[0].line == 11
     refused(lambda: models.Batch(z(2)).first)
+
+
+def test_each_record_has_names_of_its_own(package):
+    with sc.install_import_hook("hooked"):
+        models = importlib.import_module("hooked.models")
+    train, test = models.Split(z(5), z(5)), models.Split(z(2), z(2))
+    assert models.compare(train, test) == 3
+    test.y = z(3)
+    assert "test.y is 3" in refused(models.compare, train, test).message
 
 
 def test_a_normal_import_never_meets_our_bytecode(package):

@@ -226,7 +226,7 @@ class _Definition:
             return self._empty_plan()
 
     def _strict_plan(self) -> Plan | None:
-        reader = HintReader(self.scope, self.options.conf, self.options.shapes_only)
+        reader = HintReader(self.scope, self.options.conf, self.options.shapes_only, records_alone=self.options.lenient)
         resolvers = {name: functools.partial(scope.resolve, hint) for name, (hint, scope) in self.written.items()}
         generates = is_generator(self.function)
         hinted = read_hints(resolvers, reader, generates)

@@ -163,7 +163,7 @@ class CheckWriter:
             self._items(node, value)
         elif isinstance(node, Each | Entries):
             self._elements(node, value)
-        elif isinstance(node, Fields):
+        elif isinstance(node, Fields) and not node.stands_alone:
             self._fields(node, value)
         else:
             self._write("raise _sc_Miss")

@@ -62,10 +62,11 @@ def hint_text(hint: object) -> str:
 class HintReader:
     """Reads the hints of one function. `unchecked` collects the reasons why any of them can't be enforced."""
 
-    def __init__(self, scope: Scope, conf: BeartypeConf | None, shapes_only: bool) -> None:
+    def __init__(self, scope: Scope, conf: BeartypeConf | None, shapes_only: bool, records_alone: bool = False) -> None:
         self.scope = scope
         self.conf = conf
         self.shapes_only = shapes_only
+        self.records_alone = records_alone
         self.unchecked: list[str] = []
         self._being_read: dict[object, Recursion] = {}
         self._records: dict[type, Node] = {}
@@ -177,7 +178,9 @@ class HintReader:
         finally:
             self.scope = outer
         by_key = _is_typed_dict(record)
-        node = Fields(record.__name__, (collections.abc.Mapping if by_key else record,), fields, by_key)
+        node = Fields(
+            record.__name__, (collections.abc.Mapping if by_key else record,), fields, by_key, self.records_alone
+        )
         if has_shape(node):
             return node
         self.unchecked = unchecked  # its fields were never going to be checked

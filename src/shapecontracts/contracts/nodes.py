@@ -88,6 +88,7 @@ class Fields(Node):
 
     fields: tuple[Field, ...]
     by_key: bool | None
+    stands_alone: bool = False  # its names are its own, and not the call's
 
     def children(self) -> tuple[Node, ...]:
         return tuple(field.node for field in self.fields)

@@ -39,7 +39,8 @@ class Options:
     conf: BeartypeConf | None = None
     shapes_only: bool = False  # leave hints with no shape alone
     only_if_shaped: bool = False  # leave the function alone unless it has a shape hint
-    lenient: bool = False  # warn of a malformed contract instead of raising
+    # For code that wasn't written with us in mind: a malformed hint only warns, and two records may differ in a name.
+    lenient: bool = False
 
     def __post_init__(self) -> None:
         sizes: object = self.sizes

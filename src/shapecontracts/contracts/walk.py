@@ -11,11 +11,12 @@ import torch
 from torch.fx import Proxy
 
 from ..dims.expressions import evaluate
-from ..dims.matching import Choice, Claim, Shape
+from ..dims.matching import Bindings, Choice, Claim, Shape, solve
 from ..dims.notation import Dims
 from ..findings.errors import ContractError
 from ..rules.conversions import dtype_name
 from .nodes import ANYTHING, Array, Each, Either, Entries, Every, Fields, Items, Node, Plain, Recursion
+from .tracing import may_hold
 
 Claims = list[Claim | Choice]
 _NUMBERS = (numbers.Real, torch.SymInt, torch.SymFloat)
@@ -93,10 +94,13 @@ class Walker:
         parts = _parts(node, value, label)
         if isinstance(parts, Misfit):
             return parts
+        start = len(claims)
         for part_node, part, part_label in parts:
             misfit = self.walk(part_node, part, part_label, claims)
             if misfit is not None:
                 return misfit
+        if isinstance(node, Fields) and node.stands_alone and solve(claims[start:], [Bindings({}, may_hold)]):
+            del claims[start:]  # they hold, and bind nothing for the rest of the call
         return None
 
     def _array(self, node: Array, value: Any, label: str, claims: Claims) -> Misfit | None:
