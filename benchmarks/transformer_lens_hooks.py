@@ -75,22 +75,33 @@ def measure(variant):
         "an int for a float": lambda: model.generate(tokens, temperature=1, **options),
     }
     outcomes = {name: outcome(run) for name, run in (timed | others).items()}
-    times = best_seconds({name: run for name, run in timed.items() if outcomes[name] == "accepted"}, 60)
     unchecked = [str(warning.message).splitlines()[0] for warning in caught if warning.category is sc.ShapeWarning]
-    print(json.dumps([times, outcomes, unchecked]))
+    print(json.dumps([outcomes, unchecked]), flush=True)
+    for line in sys.stdin:
+        timed[line.strip()]()
+        print(flush=True)
+
+
+def asking(child, name):
+    def run():
+        print(name, file=child.stdin, flush=True)
+        assert child.stdout.readline(), f"{name} failed"
+
+    return run
 
 
 def main():
     print_machine()
-    runs = [
-        subprocess.run([sys.executable, __file__, v], stdout=subprocess.PIPE, text=True, check=True) for v in VARIANTS
-    ]
-    times, outcomes, unchecked = zip(*(json.loads(run.stdout.splitlines()[-1]) for run in runs), strict=True)
-    cells = [
-        [f"{t[name] * 1e3:.2f} ({t[name] / plain:.2f}x)" if name in t else "refused" for t in times]
-        for name, plain in times[0].items()
-    ]
-    print_table(["In ms", *VARIANTS], [(name, *row) for name, row in zip(times[0], cells, strict=True)])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    children = {variant: subprocess.Popen([sys.executable, __file__, variant], **pipes) for variant in VARIANTS}
+    outcomes, unchecked = zip(*(json.loads(child.stdout.readline()) for child in children.values()), strict=True)
+    rows = []
+    for name in ("forward", "forward and backward", "generation"):
+        times = best_seconds({variant: asking(child, name) for variant, child in children.items()}, 60)
+        rows.append((name, *(f"{t * 1e3:.1f} ({t / times[VARIANTS[0]]:.2f}x)" for t in times.values())))
+    for child in children.values():
+        child.communicate()
+    print_table(["In ms", *VARIANTS], rows)
     print_table(["Call", *VARIANTS], [(name, *(each[name] for each in outcomes)) for name in outcomes[0]])
     print(*unchecked[1], sep="\n")
 
