@@ -121,6 +121,11 @@ def test_wrong_widths_that_fakes_or_meta_accept():
     assert sc.trace(nn.ConvTranspose2d(3, 4, 2), (1, 5, 4, 4)).findings[0].rule == "conv-channels"
 
 
+def test_a_copy_of_a_fake_belongs_to_the_same_run():
+    model = nn.Sequential(Calls(lambda x: copy.deepcopy(x) * torch.tensor(2.0) + x), nn.Linear(1, 1))
+    assert sc.infer_in_features(model, (2**20, 2**20)) == 2**20  # too large to fall back on a real run
+
+
 def test_a_batch_of_one():
     model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(9, 1))
     assert sc.infer_in_features(model, (1, 4)) == sc.infer_in_features(model, "batch 4", training=True) == 4

@@ -54,6 +54,10 @@ PROGRAMS = {
             return x
         def along(x: Float[Tensor, "a b"], dim: int):
             return x.sum(dim)
+        def crop(x: Float[Tensor, "b long"], keep: Bool[Tensor, "b seq"]) -> Float[Tensor, "b seq"]:
+            return x[:, : keep.shape[1]] * keep
+        def last(x: Float[Tensor, "b n"], y: Float[Tensor, "b m"]) -> Float[Tensor, "b m"]:
+            return x[:, -y.shape[1] :]
         def volume(x: Float[Tensor, "1 h w depth"]):
             return F.avg_pool3d(F.avg_pool3d(x, 4), 4)
         def square(x: Float[Tensor, "b n c"]):
@@ -143,6 +147,11 @@ PROGRAMS = {
         def packed(x: Float[Tensor, "batch seq 4"], lengths):
             states, _ = nn.GRU(4, 6)(pack_padded_sequence(x, lengths, batch_first=True))
             nn.Linear(5, 1)(pad_packed_sequence(states, batch_first=True)[0])  # linear-size
+    """,
+    "layers that torch copies": """
+        scale = torch.tensor(2.0)
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8), 3)
+        encoder(torch.ones(5, 2, 8) * scale) + torch.ones(7)  # broadcast-size
     """,
     "malformed": """
         def f(x: Float[Tensor, "n + 1"]): ...  # malformed-dims

@@ -26,12 +26,18 @@ def is_fake(value: object) -> bool:
     return isinstance(value, FakeTensor)
 
 
+class _Mode(FakeTensorMode):
+    def __deepcopy__(self, memo: object) -> "_Mode":
+        """Copying a fake tensor would copy its mode too, whose raw references to storages would be freed twice."""
+        return self
+
+
 class Fakes:
     """A family of fake tensors that can be computed with each other."""
 
     def __init__(self) -> None:
         # Without the second flag, an operation that has no fake kernel would run on real zeros of any size.
-        self._mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self._mode = _Mode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -53,7 +53,9 @@ class Probe:
         is_a_side = kind == "name" and name == "depth"
         if small and kind != "data" and not is_a_side and not name.startswith("d_"):
             return small[column]
-        prime = _PRIMES[((len(self.sizes) + 1) * (column + 1) + column * column) % len(_PRIMES)]
+        count = len(self.sizes) + 1
+        # The last probe has its sizes in falling order, for code that needs one to be the larger.
+        prime = _PRIMES[(count, 2 * count + 1, 40 - count)[column] % len(_PRIMES)]
         role = "batch" if name.startswith("*") else role_of(name)
         return prime * {"batch": 1, "time": 4}.get(role or "", 32) + (self.index == ODD_PROBE)
 

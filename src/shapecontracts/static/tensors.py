@@ -198,7 +198,12 @@ class Tensors(Names):
             return self.operate(
                 "setitem", operator.setitem, [tensor, index, 0 if assigned[0] is NUMBER else assigned[0]], {}
             )
-        return self.operate("getitem", operator.getitem, [tensor, index], {})
+        result = self.operate("getitem", operator.getitem, [tensor, index], {})
+        from_start = [part.stop for part in parts if type(part) is slice and part.start is None and part.step is None]
+        free = [stop for stop in from_start if type(stop) is int and stop in self.probe.sizes.values()]
+        if isinstance(result, Tensor) and any(stop not in result.shape for stop in free):
+            return self.lose("a slice is cut short for the sizes tried")  # they may be in another order than is meant
+        return result
 
     def _masked(self, tensor: Tensor, parts: list[Any], mask: Tensor) -> Any:
         """How many elements a mask picks depends on its values."""
