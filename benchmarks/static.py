@@ -1,4 +1,7 @@
-"""What the plugin adds to mypy, and how fast `check` is. Needs `pip install --no-deps torchtyc`."""
+"""What the plugin adds to mypy, and how fast `check` is. Needs `pip install --no-deps torchtyc`.
+
+Usage: static.py [with_mypy] [with_check] [with_torchtyc]
+"""
 
 import itertools
 import os
@@ -63,7 +66,6 @@ def seconds(folder, *command):
 def with_check(root):
     cases = project(root / "cases", BUGS.glob("*/*.py"))
     rows = [("`shapecontracts check`, 68 programs", seconds(cases, "shapecontracts", "check", "."))]
-    rows.append(("`torchtyc check`, the same", seconds(cases, "torchtyc", "check", "--timeout", "3000", ".")))
     for copies in (0, 1, 10):
         programs = sorted(BUGS.glob("*/fixed.py"))[: 20 if copies else 1]
         folder = project(root / f"copies{copies}", programs, copies=copies or 1)
@@ -73,9 +75,14 @@ def with_check(root):
     print_table(["One run, start-up included", "Seconds"], rows)
 
 
+def with_torchtyc(root):
+    cases = project(root / "peer", BUGS.glob("*/*.py"))
+    print(f"torchtyc on the 68 programs: {seconds(cases, 'torchtyc', 'check', '--timeout', '3000', '.')} s")
+
+
 if __name__ == "__main__":
     print_machine()
     with tempfile.TemporaryDirectory() as root:
-        for part in (with_mypy, with_check):
+        for part in (with_mypy, with_check, with_torchtyc):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(root))

@@ -200,6 +200,11 @@ def test_messages_speak_in_names(check):
     assert finding.fix == "nn.Linear(2*hidden, 2)"
 
 
+def test_a_size_that_depends_on_data_is_not_made_up(check):
+    (finding,) = check("found = torch.ones(3, 2).nonzero()\nfound @ torch.ones(5)").findings
+    assert "found (?, 2)" in finding.message
+
+
 def test_reveal_shape(check):
     program = """
         def f(x: Float[Tensor, "batch c h w"], y: Float[Tensor, "*rest d"], other):

@@ -1,6 +1,7 @@
 """The `shapecontracts` command. Each sub-command imports what it needs, so that `--help` is quick."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -51,4 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         print(f"shapecontracts {options.command}: error: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return 1
     return status

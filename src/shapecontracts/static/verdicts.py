@@ -134,8 +134,8 @@ def _in_names(group: list[Failure], probes: list[Probe]) -> Failure:
     findings = [failure.finding for failure in group]
     first, message, fix = findings[0], merged([f.message for f in findings]), merged([f.fix for f in findings])
     fix = None if fix is None or "?" in fix else fix
-    if message is None or "?" in message or len({(len(f.details), len(f.notes)) for f in findings}) > 1:
-        tried = ", ".join(f"{name}={size}" for name, size in probes[0].sizes.items() if name.isidentifier())
+    tried = ", ".join(f"{name}={size}" for name, size in probes[0].sizes.items() if name.isidentifier())
+    if message is None or ("?" in message and tried) or len({(len(f.details), len(f.notes)) for f in findings}) > 1:
         details = (*first.details, *([f"with the sample sizes {tried}"] if tried else []))
         return group[0]._replace(finding=dataclasses.replace(first, details=details, fix=fix))
     details = tuple(merged(lines) or lines[0] for lines in zip(*(f.details for f in findings), strict=True))
