@@ -49,7 +49,8 @@ def test_a_signature(name):
 
 def test_the_records_and_the_exceptions():
     fields = [" ".join(field.name for field in dataclasses.fields(record)) for record in (sc.Finding, sc.Trace)]
-    assert fields == ["rule message path line severity source details notes fix", "rows findings nearest"]
+    finding = "rule message path line severity source details notes fix column end_line end_column"
+    assert fields == [finding, "rows findings nearest"]
     assert issubclass(sc.ContractError, ValueError)
     assert issubclass(sc.ShapeWarning, UserWarning)
 
@@ -62,4 +63,5 @@ def test_what_a_release_saved_still_opens(path):
         torch.testing.assert_close(model(saved["input"]), saved["output"])
         assert refused(model, saved["input"][0]).rule == "contract-shape"
     assert saved["error"].findings[0].notes[0].message == "the contract is declared here"
+    assert dataclasses.asdict(saved["error"].findings[0])["column"] is None
     assert saved["trace"].rows[-1].outputs[0].names == ("batch", None)

@@ -169,3 +169,10 @@ def test_a_diagnosis(program, rule, fix, tmp_path):
 @pytest.mark.parametrize("program", QUIET)
 def test_what_is_rightly_allowed_stays_quiet(program, tmp_path):
     assert run(tmp_path, program) == []
+
+
+def test_a_finding_spans_its_expression_in_characters(tmp_path):
+    program = "größe = r(2, 3); result = größe @ größe + 1"
+    (finding,) = run(tmp_path, program)
+    assert f"    {program}"[finding.column : finding.end_column] == "größe @ größe"
+    assert finding.end_line == finding.line

@@ -18,7 +18,7 @@ Notes = list[tuple[Place | None, str]]
 def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Finding:
     remedy = diagnosis.remedy or Remedy()
     return finding_at(
-        site.place() if site else NOWHERE,
+        site.span() if site else NOWHERE,
         diagnosis.rule,
         diagnosis.message,
         details=trail_lines(diagnosis.shown),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Severity = Literal["error", "warning", "note"]  # a note only comes from `reveal_shape`
+Severity = Literal["error", "warning", "note"]  # a note is no problem of the user's, and fails no check
 
 
 class Place(NamedTuple):
@@ -21,6 +21,19 @@ class Place(NamedTuple):
 
 
 NOWHERE = Place("<unknown>", 0)
+
+
+class Span(NamedTuple):
+    """An expression in the source. Lines count from 1; columns count characters from 0, and the end is excluded."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+    def place(self) -> Place:
+        return Place(self.path, self.line)
 
 
 class Note(NamedTuple):
@@ -44,6 +57,10 @@ class Finding:
     details: tuple[str, ...] = ()
     notes: tuple[Note, ...] = ()
     fix: str | None = None
+    # The expression at fault, as in a Span, where it is known.
+    column: int | None = None
+    end_line: int | None = None
+    end_column: int | None = None
 
     def __str__(self) -> str:
         lines = [f"{short_path(self.path)}:{self.line}: {self.severity}: {self.message}  [{self.rule}]"]
@@ -58,7 +75,7 @@ Finding.__module__ = "shapecontracts"  # the path that pickles record
 
 
 def finding_at(
-    place: Place,
+    where: Place | Span,
     rule: str,
     message: str,
     *,
@@ -68,6 +85,8 @@ def finding_at(
     severity: Severity = "error",
 ) -> Finding:
     """Build a finding, keeping the first two notes that point at a line of their own."""
+    place = Place(where.path, where.line)
+    extent = where[2:] if isinstance(where, Span) else (None, None, None)
     kept: dict[Place, Note] = {}
     for at, text in notes:
         if at is not None and at != place and at.line:
@@ -82,6 +101,9 @@ def finding_at(
         details=tuple(details),
         notes=tuple(kept.values())[:2],
         fix=fix,
+        column=extent[0],
+        end_line=extent[1],
+        end_column=extent[2],
     )
 
 

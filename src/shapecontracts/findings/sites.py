@@ -2,9 +2,10 @@
 
 import ast
 import itertools
+import linecache
 from types import CodeType, FrameType
 
-from .finding import Place
+from .finding import Place, Span
 from .source import tree_of
 
 _OPERATIONS = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign, ast.Attribute, ast.UnaryOp)
@@ -28,6 +29,21 @@ class Site:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.end_lineno:
             return Place(self.path, node.func.end_lineno)
         return Place(self.path, getattr(node, "lineno", 0))
+
+    def span(self) -> Span | Place:
+        """The expression, from the line of `place` on. Only that line, if the expression isn't known."""
+        node, place = self.node(), self.place()
+        if not isinstance(node, ast.expr | ast.stmt) or node.end_lineno is None or node.end_col_offset is None:
+            return place
+        end = self._characters(node.end_lineno, node.end_col_offset)
+        if node.lineno == place.line:
+            return Span(*place, self._characters(node.lineno, node.col_offset), node.end_lineno, end)
+        line = linecache.getline(*place)
+        return Span(*place, len(line) - len(line.lstrip()), node.end_lineno, end)
+
+    def _characters(self, line: int, offset: int) -> int:
+        """Python's own columns count the bytes of UTF-8."""
+        return len(linecache.getline(self.path, line).encode()[:offset].decode(errors="ignore"))
 
 
 class RunningSite(Site):
