@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..rules.elementwise import REDUCTIONS
+from ..rules.facts import CONVOLUTIONS, RECURRENT, REDUCTIONS
 from ..rules.operation import Names, Sizes
-from ..rules.trails import RECURRENT
 from .records import Record
 
 
@@ -160,7 +159,7 @@ NAMING: dict[str, Callable[[Move], Names]] = {
     **dict.fromkeys(("expand", "expand_as", "broadcast_to"), broadcast),
     "linear": lambda m: _leading(m, len(m.shape) - 1),
     **dict.fromkeys(("embedding", "one_hot"), lambda m: _leading(m, len(m.source.shape))),
-    **{f"conv{kind}{n}d": _convolved for kind in ("", "_transpose") for n in (1, 2, 3)},
+    **dict.fromkeys(CONVOLUTIONS, _convolved),
     **dict.fromkeys(("matmul", "mm", "bmm", "mv"), _multiplied),
     "scaled_dot_product_attention": lambda m: _leading(m, len(m.shape) - 1),
     "einsum": _summed_by_letters,

@@ -3,7 +3,7 @@
 import types
 from typing import Any, NamedTuple
 
-from ..rules.elementwise import ELEMENTWISE, REDUCTIONS
+from ..rules.facts import ELEMENTWISE, REDUCTIONS
 from .naming import NAMING
 
 _SYNONYMS = {
@@ -40,6 +40,10 @@ def op_of(func: Any) -> Op:
     return op
 
 
+def canonical(name: str) -> str:
+    return _SYNONYMS.get(name, name)
+
+
 def _read(func: Any) -> Op:
     name = getattr(func, "__name__", "")
     if name == "__get__":  # a property, such as `.T`
@@ -48,7 +52,7 @@ def _read(func: Any) -> Op:
     if name.startswith("__") and name[2] in "ir" and name[3:-2] in (*ELEMENTWISE, "matmul"):
         in_place, is_reflected, name = name[2] == "i", name[2] == "r", name[3:]
     name = name.strip("_")
-    name = _SYNONYMS.get(name, name)
+    name = canonical(name)
     if name in _NATIVE_TWINS and isinstance(func, types.BuiltinFunctionType):
         name = f"torch.{name}"
     is_step = name in NAMING or name in REDUCTIONS

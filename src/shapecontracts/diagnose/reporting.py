@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..dims.display import with_names
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
 from ..findings.sites import Site
+from ..rules.facts import RESHAPES
 from ..rules.operation import Cause, Diagnosis, Operand, Remedy, Step
 from .builds import built_site, written_argument
 from .variables import origin_of
@@ -55,11 +56,7 @@ def _steps_shown(operand: Operand) -> list[Step]:
 
 def _row(step: Step) -> tuple[str, str]:
     text = with_names(step.shape, step.names)
-    if (
-        step.op in ("flatten", "view", "reshape")
-        and len(step.shape) == 2 < len(step.before)
-        and step.shape[0] == step.before[0]
-    ):
+    if step.op in RESHAPES and len(step.shape) == 2 < len(step.before) and step.shape[0] == step.before[0]:
         text += f"  ({'*'.join(map(str, step.before[1:]))})"
     return step.title if step.before or step.op == "parameter" else "input", text
 

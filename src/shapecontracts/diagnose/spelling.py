@@ -5,13 +5,13 @@ import dataclasses
 from typing import Any
 
 from ..findings.source import as_receiver
-from ..rules.losses import BINARY_LOSSES, CLASS_LOSSES, REGRESSION_LOSSES
+from ..rules.facts import LOSSES
 from ..rules.operation import Operand, Operation
 
 _MODULES = ("torch", "F", "nn", "functional", "linalg", "th", "T")
 _ATTENTION = ("query", "key", "value", "mask", "", "mask")
 _USUAL_NAMES = {
-    **dict.fromkeys((*CLASS_LOSSES, *BINARY_LOSSES, *REGRESSION_LOSSES), ("x", "target")),
+    **dict.fromkeys(LOSSES, ("x", "target")),
     **dict.fromkeys(("multi_head", "scaled_dot_product_attention"), _ATTENTION),
     "recurrent": ("x", "state"),
 }

@@ -3,19 +3,16 @@
 from typing import Any
 
 from ..findings.sites import Site
-from ..rules.elementwise import REDUCTIONS
+from ..rules.facts import CONVOLUTIONS, RECURRENT, REDUCTIONS, TRANSPOSES, VIEWS, facts_of
 from ..rules.joins import Join
 from ..rules.operation import Kind, Layer, Step
 from ..rules.reshapes import requested_sizes
-from ..rules.trails import RECURRENT
-from ..rules.windows import spatial_axes, window_of
+from ..rules.windows import window_of
 from .naming import Move, broadcast, names_after
 from .records import Record, extended
 
 _KEEP_MAPS = ("pool", "interpolate", "upsample", "pad", "cat", "shuffle", "chunk", "split", "getitem")
-_MAKE_COLUMNS = frozenset(
-    {"unsqueeze", "view", "reshape", "unflatten", "expand", "t", "T", "mT", "transpose", "permute", *REDUCTIONS}
-)
+_MAKE_COLUMNS = frozenset({"unsqueeze", "unflatten", "expand", *VIEWS, *TRANSPOSES, *REDUCTIONS})
 _PRODUCTS = ("matmul", "bmm", "einsum")
 
 
@@ -29,18 +26,18 @@ def record_after(op: str, move: Move, site: Site | None, layer: Layer | None, br
 
 
 def _settings(op: str, move: Move) -> Any:
-    if op in ("view", "reshape"):
+    if op in VIEWS:
         return requested_sizes(move.args, move.kwargs)
     if op == "squeeze":
         return move.get(1, "dim")
     if op == "cat":
         return Join(move.get(1, "dim", 0), all(other.shape == move.source.shape for other in move.others))
-    return window_of(op, move.args, move.kwargs) if spatial_axes(op) else None
+    return window_of(op, move.args, move.kwargs) if facts_of(op).sides else None
 
 
 def _kind(op: str, move: Move) -> Kind:
     source, shape = move.source, move.shape
-    if op.startswith("conv"):
+    if op in CONVOLUTIONS:
         return "map"
     if op in RECURRENT:
         return "state" if move.output else "outputs"
@@ -50,7 +47,7 @@ def _kind(op: str, move: Move) -> Kind:
         return "column"
     if source.kind == "map" and len(shape) == len(source.shape) and any(part in op for part in _KEEP_MAPS):
         return "map"
-    if source.kind == "attended" and op in ("view", "reshape") and shape[-2:] == source.shape[-2:]:
+    if source.kind == "attended" and op in VIEWS and shape[-2:] == source.shape[-2:]:
         return "attended"  # only the batch and the heads were regrouped
     return None
 

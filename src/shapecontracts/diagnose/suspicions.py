@@ -10,7 +10,7 @@ from ..findings.finding import Finding, Place
 from ..findings.ignores import is_ignored
 from ..findings.sites import Site
 from ..rules import silent
-from ..rules.losses import CLASS_LOSSES, REGRESSION_LOSSES
+from ..rules.facts import CLASS_LOSSES, REGRESSION_LOSSES, VIEWS
 from ..rules.operation import Diagnosis, Operation
 from .operations import Op
 from .records import Record
@@ -22,7 +22,7 @@ Rule = Callable[[Operation], Diagnosis | None]
 Suspicion = tuple[Rule, Operation, Site]  # holds no tensor
 
 RUN_ALONG_AN_AXIS = (nn.RNNBase, nn.MultiheadAttention)
-WATCHED = frozenset({"view", "reshape", "linear", *CLASS_LOSSES, *REGRESSION_LOSSES})
+WATCHED = frozenset({"linear", *VIEWS, *CLASS_LOSSES, *REGRESSION_LOSSES})
 
 
 def _outer_broadcast(operation: Operation) -> Diagnosis | None:
@@ -77,10 +77,10 @@ class Suspicions:
             target = args[1] if len(args) > 1 else kwargs["target"]
             self.confirm(source.suspicion or self._scene.records.of(target).suspicion)
             rule = silent.loss_broadcast if target.shape != source.shape else None
-        elif op.name in ("view", "reshape"):
+        elif op.name in VIEWS:
             if source.kind == "attended" and silent.merges_heads_unmoved(source.shape, after := tuple(result.shape)):
                 rule = lambda operation: silent.merged_heads(operation.operands()[0], after)  # noqa: E731
-        elif step.op in ("view", "reshape") and step.site and step.settings:
+        elif step.op in VIEWS and step.site and step.settings:
             if silent.cuts_across_samples(step.before, step.before_kind, step.settings) and self._locate():
                 self.confirm((_changed_batch, self._scene.operation(op, args, kwargs), step.site))
         if rule is not None:

@@ -18,7 +18,7 @@ from ..findings.finding import Finding, Place
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
 from ..rules.dtypes import CHECKS_DTYPES, wrong_dtype
-from ..rules.elementwise import REDUCTIONS
+from ..rules.facts import REDUCTIONS, RESHAPES
 from ..rules.operation import Diagnosis, Step
 from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
 from .declared import DeclaredNames
@@ -166,7 +166,7 @@ class Watcher(TorchFunctionMode):
         for index, result in enumerate(results):
             if isinstance(result, Tensor):
                 move = Move(source, tuple(result.shape), args, kwargs, others, index)
-                is_no_change = move.shape == source.shape and op.name in ("view", "reshape", "flatten", "squeeze")
+                is_no_change = move.shape == source.shape and op.name in (*RESHAPES, "squeeze")
                 self.records.set(result, source if is_no_change else record_after(op.name, move, site, layer))
 
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

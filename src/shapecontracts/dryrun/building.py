@@ -10,6 +10,7 @@ from ..diagnose.calls import unwatched
 from ..diagnose.reporting import finding_of
 from ..findings.errors import ContractError, ShapeError, warn
 from ..findings.finding import Finding
+from ..rules.facts import VIEWS
 from ..rules.fakes import Fakes
 from ..rules.silent import changed_batch, cuts_across_samples
 from .probe import Probe
@@ -74,10 +75,6 @@ class _BuildProbe(Probe):
             step = operand.last_step
             if operand.kind == "map":
                 self.doubts.append(self.unflattened(layer, operand))
-            elif (
-                step
-                and step.op in ("view", "reshape")
-                and cuts_across_samples(step.before, step.before_kind, step.settings or ())
-            ):
+            elif step and step.op in VIEWS and cuts_across_samples(step.before, step.before_kind, step.settings or ()):
                 raise ShapeError(finding_of(changed_batch(operand), step.site))
         super().reach(name, layer, x, args, kwargs)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..diagnose.operations import Op
 from ..dims.display import as_tuple
 from ..findings.errors import ContractError, ShapeError
+from ..rules.facts import VIEWS
 from ..rules.fakes import Fakes
 from ..rules.operation import Operand
 from ..rules.reshapes import requested_sizes
@@ -109,7 +110,7 @@ class _SizeProbe(Probe):
         try:
             output = super().operate(op, func, args, kwargs)
         except (RuntimeError, ValueError) as error:
-            sizes = requested_sizes(args, kwargs) if op.name in ("view", "reshape") else None
+            sizes = requested_sizes(args, kwargs) if op.name in VIEWS else None
             if self.failed_reshape or not sizes or len(sizes) != 2 or args[0].dim() < 2:
                 raise
             if sizes[0] not in (-1, len(args[0])) or sizes[1] in (-1, math.prod(args[0].shape[1:])):
@@ -131,7 +132,7 @@ class _SizeProbe(Probe):
 
     def _consider(self, layer: nn.Module, x: Operand) -> None:
         step = x.last_step
-        sizes = step.settings if step and step.op in ("view", "reshape") else None
+        sizes = step.settings if step and step.op in VIEWS else None
         if step and sizes and len(sizes) == 2 and len(step.before) > 1 and sizes[1] > 0:
             per_sample = math.prod(step.before[1:])
             if self.failed_reshape or cuts_across_samples(step.before, step.before_kind, (-1, sizes[1])):

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ..diagnose.refusals import attached_finding
+from ..rules.facts import VIEWS
 from ..rules.operation import Sizes
 from ..rules.reshapes import requested_sizes
 from .probe import Done, Probe
@@ -87,7 +88,7 @@ class _SizeGauge(Probe):
         have = want = 0
         if op.name == "linear" and len(args) > 1 and args[0].dim():
             have, want = args[0].shape[-1], args[1].shape[-1]
-        elif op.name in ("view", "reshape") and self.operand(args[0]).kind == "map":
+        elif op.name in VIEWS and self.operand(args[0]).kind == "map":
             sizes = requested_sizes(args, kwargs) or ()
             have, want = (math.prod(args[0].shape[1:]), sizes[1]) if len(sizes) == 2 and sizes[1] > 0 else (0, 0)
         if have != want:

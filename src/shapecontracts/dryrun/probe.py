@@ -12,12 +12,11 @@ from ..diagnose.watcher import Watcher
 from ..dims.display import as_tuple
 from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding
+from ..rules.facts import CONVOLUTIONS, Trait, facts_of
 from ..rules.fakes import Fakes
 from ..rules.operation import Diagnosis, Operand, Remedy
 from .samples import Blank, Inputs
 from .sizing import Sizing, first_tensor, size_in_copy, size_needed, waits_for_size
-
-_CONVOLUTIONS = {f"conv{kind}{n}d": n for kind in ("", "_transpose") for n in (1, 2, 3)}
 
 
 class Done(BaseException):
@@ -45,8 +44,9 @@ class Probe(Watcher):
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args and op.name in ("embedding", "embedding_bag", "one_hot") and args[0].is_floating_point():
             self._switch_to_token_ids(args[0])
-        if len(args) > 1 and op.name in _CONVOLUTIONS and args[0].dim() == _CONVOLUTIONS[op.name] + 1:
-            self._refuse_unbatched_sample(args[0], args[1].shape[0 if "transpose" in op.name else 1], op.name)
+        if len(args) > 1 and op.name in CONVOLUTIONS and args[0].dim() == facts_of(op.name).sides + 1:
+            channels_at = 0 if Trait.TRANSPOSED in facts_of(op.name).traits else 1
+            self._refuse_unbatched_sample(args[0], args[1].shape[channels_at], op.name)
         return func(*args, **kwargs)
 
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -7,34 +7,34 @@ from torch import nn
 
 from . import attention, convolution, elementwise, joins, linear, losses, norms, products, recurrent, reshapes
 from .dtypes import wrong_device, wrong_dtype
+from .facts import REGRESSION_LOSSES, facts_of
 from .operation import Diagnosis, Layer, Operand, Operation
 
 Rule = Callable[[Operation], Diagnosis | None]
 
+# By the family that `facts.py` gives an operation.
 RULES: dict[str, Rule] = {
     "linear": linear.linear,
     "embedding": linear.embedding,
-    **{f"conv{kind}{n}d": convolution.convolution for kind in ("", "_transpose") for n in (1, 2, 3)},
-    **{f"{kind}_pool{n}d": convolution.pooling for kind in ("max", "avg") for n in (1, 2, 3)},
-    "batch_norm": norms.channel_norm,
-    "instance_norm": norms.channel_norm,
+    "convolution": convolution.convolution,
+    "pooling": convolution.pooling,
+    "channel_norm": norms.channel_norm,
     "layer_norm": norms.layer_norm,
     "rms_norm": norms.layer_norm,
     "group_norm": norms.group_norm,
     "recurrent": recurrent.recurrent,
     "multi_head": attention.multi_head,
-    "scaled_dot_product_attention": attention.dot_product,
-    **dict.fromkeys(losses.CLASS_LOSSES, losses.classification),
-    **dict.fromkeys(losses.BINARY_LOSSES + losses.REGRESSION_LOSSES, losses.same_shape),
-    **dict.fromkeys(elementwise.ELEMENTWISE, elementwise.elementwise),
-    "getitem": elementwise.boolean_index,
-    "setitem": elementwise.boolean_index,
+    "attention": attention.dot_product,
+    "class_loss": losses.classification,
+    "binary_loss": losses.same_shape,
+    "regression_loss": losses.same_shape,
+    "elementwise": elementwise.elementwise,
+    "index": elementwise.boolean_index,
     "cat": joins.cat,
     "stack": joins.stack,
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), products.product),
+    "product": products.product,
     "einsum": products.einsum,
     "view": reshapes.reshape,
-    "reshape": reshapes.reshape,
 }
 
 # For a layer: the operation that it stands for, and the attributes that follow its inputs in that call.
@@ -63,7 +63,17 @@ _LAYERS: dict[type, tuple[str, tuple[str, ...]]] = {
     nn.SmoothL1Loss: ("smooth_l1_loss", ()),
     nn.HuberLoss: ("huber_loss", ()),
 }
-_TAKE_SEVERAL_INPUTS = ("recurrent", "multi_head", *losses.REGRESSION_LOSSES)
+_TAKE_SEVERAL_INPUTS = ("recurrent", "multi_head", *REGRESSION_LOSSES)
+
+
+def _entry(module: nn.Module) -> tuple[str, tuple[str, ...]] | None:
+    return next((_LAYERS[cls] for cls in type(module).__mro__ if cls in _LAYERS), None)
+
+
+def operation_of(module: nn.Module) -> str:
+    """The name of the operation that a layer stands for; empty if the rules don't know the layer."""
+    entry = _entry(module)
+    return entry[0] if entry else ""
 
 
 def layer_operation(
@@ -71,7 +81,7 @@ def layer_operation(
 ) -> Operation | None:
     """A call of one of torch's layers as an Operation. `describe` turns the layer's own tensors into Operands."""
     module = layer.module
-    entry = next((_LAYERS[cls] for cls in type(module).__mro__ if cls in _LAYERS), None)
+    entry = _entry(module)
     if entry is None:
         return None
     name, attributes = entry
@@ -84,7 +94,7 @@ def layer_operation(
 
 def diagnose(operation: Operation) -> Diagnosis | None:
     """Why torch has refused the operation, judged from its operands; None if no rule can tell."""
-    for rule in (RULES.get(operation.name), wrong_device, wrong_dtype, reshapes.missing_axis):
+    for rule in (RULES.get(facts_of(operation.name).family), wrong_device, wrong_dtype, reshapes.missing_axis):
         if rule is not None and (diagnosis := rule(operation)) is not None:
             return diagnosis
     return None

@@ -5,10 +5,11 @@ import math
 from ..dims.display import as_tuple, axes, count, role_of
 from ..dims.notation import parse_dims
 from .constructors import built_here, rebuilt, resized
+from .facts import CONVOLUTIONS, facts_of
 from .layout import layout_fix
 from .operation import UNTOLD, Cause, Diagnosis, Operand, Operation, Remedy
 from .trails import last_change, least_input, squeezed_batch
-from .windows import Window, spatial_axes, window_of
+from .windows import Window, window_of
 
 _SIDES = {0: "", 1: "length", 2: "h w", 3: "d h w"}
 
@@ -74,7 +75,7 @@ def convolution(operation: Operation) -> Diagnosis | None:
 
 
 def pooling(operation: Operation) -> Diagnosis | None:
-    x, sides = operation.get(0, "input"), spatial_axes(operation.name) or 0
+    x, sides = operation.get(0, "input"), facts_of(operation.name).sides
     if x.rank not in (sides + 1, sides + 2):
         return wrong_rank(operation, "conv-rank", None, sides)
     return _too_small(operation, x, window_of(operation.name, operation.args, operation.kwargs))
@@ -92,7 +93,7 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         else f"{operation.title} has a {_by(window.kernel)} window, but its input is only {_by(sides)}"
     )
     fixes, causes = [], list(built_here(operation).causes)
-    if operation.name.startswith("conv") and operation.layer and math.prod(window.dilation) == 1:
+    if operation.name in CONVOLUTIONS and operation.layer and math.prod(window.dilation) == 1:
         kernel = tuple(min(k, side + 2 * p) for k, side, p in zip(window.kernel, sides, window.padding, strict=True))
         fixes.append(rebuilt(operation.layer, kernel_size=kernel).fix)
     needs = [least_input(x, axis, window.least_input(axis, 1)) for axis in short]
@@ -106,7 +107,7 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         fixes.append(f"start from an input with at least {sizes}")
         variable = 0 if start.op == "stack" else None
         causes.append(Cause(step=start, variable=variable, remark=f"the input starts as {as_tuple(start.shape)} here"))
-    if not operation.name.startswith("conv"):
+    if operation.name not in CONVOLUTIONS:
         fixes.append("drop this pooling")
     return Diagnosis(
         "input-too-small",

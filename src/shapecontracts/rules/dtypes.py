@@ -7,19 +7,15 @@ A dtype diagnosis therefore means that the CPU kernel surely refuses.
 import torch
 
 from .conversions import cast_fix, dtype_name
-from .losses import BINARY_LOSSES, CLASS_LOSSES
+from .facts import BINARY_LOSSES, CLASS_LOSSES, Trait, having, of_family
 from .operation import Diagnosis, Operand, Operation, Remedy
 from .trails import at
 
-_ONE_DTYPE = frozenset(
-    {"linear", "mm", "bmm", "mv", "dot", "matmul", "scaled_dot_product_attention", "multi_head", "recurrent"}
-    | {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
-)
-_NORMS = ("batch_norm", "instance_norm", "layer_norm", "group_norm")
-_FLOATS_ONLY = ("softmax", "log_softmax", "mean")
+_NORMS = of_family("channel_norm", "layer_norm", "group_norm")
+_FLOATS_ONLY = having(Trait.FLOATS_ONLY)
 _REDUCED = (torch.float16, torch.bfloat16)
 CHECKS_DTYPES = frozenset(
-    {*_ONE_DTYPE, *_NORMS, *_FLOATS_ONLY, *CLASS_LOSSES, *BINARY_LOSSES, "embedding", "masked_fill"}
+    {*having(Trait.ONE_DTYPE), *_NORMS, *_FLOATS_ONLY, *CLASS_LOSSES, *BINARY_LOSSES, "embedding", "masked_fill"}
 )
 
 

@@ -3,18 +3,9 @@
 from itertools import combinations, zip_longest
 
 from ..dims.display import as_tuple
+from .facts import REDUCTIONS
 from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash, first_difference
 from .trails import at, last_change, wrong_sides, wrong_size
-
-ELEMENTWISE = frozenset(
-    "add sub subtract mul multiply div divide true_divide truediv floordiv floor_divide remainder mod fmod pow "
-    "eq ne lt le gt ge and or xor logical_and logical_or logical_xor bitwise_and bitwise_or maximum minimum min max "
-    "where masked_fill lerp addcmul addcdiv atan2 hypot isclose allclose xlogy copy cosine_similarity".split()
-)
-REDUCTIONS = frozenset(
-    "sum mean nansum nanmean prod std var max min amax amin argmax argmin norm vector_norm linalg_vector_norm "
-    "linalg_norm logsumexp any all median count_nonzero".split()
-)
 
 
 def broadcast_shape(one: Sizes, other: Sizes) -> Sizes | None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..dims.display import axes, count, role_of
 from .conversions import pad_fix
+from .facts import Trait, facts_of
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference
 from .trails import at, last_change, squeezed_batch, wrong_sides
 
@@ -80,7 +81,7 @@ def _skip_connection(first: Operand, odd: Operand) -> Remedy:
     """Feature maps of different sides, as in a U-Net whose input doesn't halve evenly."""
     for grown, skip in ((first, odd), (odd, first)):
         changes = [step for step in grown.trail if step.before and step.before[2:] != step.shape[2:]]
-        if changes and (changes[-1].op == "interpolate" or "transpose" in changes[-1].op):
+        if changes and (changes[-1].op == "interpolate" or Trait.TRANSPOSED in facts_of(changes[-1].op).traits):
             step, size = changes[-1], f"size={skip.text}.shape[2:]"
             if step.op == "interpolate" and step.layer is None:
                 return Remedy(f"F.interpolate(..., {size}) in place of scale_factor", (at(step),))

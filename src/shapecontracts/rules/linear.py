@@ -4,8 +4,9 @@ import math
 
 from ..dims.display import as_tuple, count
 from .constructors import built_here, rebuilt, resized
+from .facts import RECURRENT, RESHAPES, TRANSPOSES
 from .operation import Diagnosis, Operand, Operation, Remedy
-from .trails import RECURRENT, RESHAPES, at, last_change, squeezed_batch
+from .trails import at, last_change, squeezed_batch
 
 
 def linear(operation: Operation) -> Diagnosis | None:
@@ -66,7 +67,7 @@ def _resize(operation: Operation, x: Operand, expected: int) -> Remedy:
         )
     if x.rank == 1 and expected == 1:
         return built_here(operation, f"{x.text}.unsqueeze(1)  # one feature for each sample")
-    if step and step.op in ("transpose", "permute", "t", "T", "mT") and step.before[-1] == expected:
+    if step and step.op in TRANSPOSES and step.before[-1] == expected:
         return Remedy(f"leave the {expected} features in the last axis", (at(step), *built_here(operation).causes))
     remedy = resized(operation, in_features=x.shape[-1])
     if x.rank > 1 and x.shape[-2] == expected and (x.rank > 2 or not step or not step.before):

@@ -4,12 +4,9 @@ import math
 
 from ..dims.display import as_tuple, count
 from .elementwise import broadcast_shape, mismatch_remedy, same_but_for_ones
+from .facts import BINARY_LOSSES
 from .operation import Diagnosis, Operand, Operation, Remedy, first_difference
 from .trails import last_change, squeezed_batch, wrong_sides, wrong_size
-
-CLASS_LOSSES = ("cross_entropy", "nll_loss")
-BINARY_LOSSES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
-REGRESSION_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "poisson_nll_loss")
 
 
 def _pair(operation: Operation) -> tuple[Operand, Operand]:

@@ -11,6 +11,7 @@ from torch import nn
 
 from ..dims.display import as_tuple
 from ..findings.sites import Site
+from .facts import facts_of
 
 Sizes = tuple[int, ...]
 Names = tuple[str | None, ...]
@@ -134,7 +135,9 @@ class Operation:
         return self.layer.module if self.layer else None
 
     def operands(self) -> list[Operand]:
-        return list(operands_in([*self.args, *self.kwargs.values()]))
+        """In the order of the parameters, however the call has ordered its keywords."""
+        keywords = dict.fromkeys(facts_of(self.name).tensors) | self.kwargs
+        return list(operands_in([*self.args, *keywords.values()]))
 
     @property
     def title(self) -> str:

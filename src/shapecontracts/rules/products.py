@@ -6,8 +6,9 @@ from itertools import permutations
 from ..dims.display import axes
 from .constructors import rebuilt
 from .elementwise import broadcast_shape
+from .facts import RESHAPES, TRANSPOSES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash
-from .trails import RESHAPES, at, last_change, squeezed_batch
+from .trails import at, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
@@ -64,7 +65,7 @@ def _transposed(operand: Operand) -> str:
 
 def _inner_remedy(left: Operand, right: Operand) -> Remedy:
     step = right.last_step
-    if step and step.op in ("T", "t", "mT", "transpose") and step.before[-2:-1] == left.shape[-1:]:
+    if step and step.op in TRANSPOSES - {"permute"} and step.before[-2:-1] == left.shape[-1:]:
         return Remedy("remove the transpose of the second tensor", (at(step),))
     if left.rank == 3 and right.shape == left.shape[::2]:
         return Remedy(f"for one vector a sample: {left.text} @ {right.text}.unsqueeze(-1)")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dims.display import as_tuple, axes
+from .facts import TRANSPOSES, Trait, facts_of
 from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes
 from .trails import last_change, squeezed_batch, wrong_size
 
@@ -27,9 +28,7 @@ def reshape(operation: Operation) -> Diagnosis | None:
             return None
         message = f"view cannot make {as_tuple(sizes)} of {x}, whose elements are no longer in order in memory"
         step = x.last_step  # other layouts depend on the kernel that made them
-        is_transposed = (
-            step is not None and step.op in ("transpose", "permute", "t", "T", "mT") and not step.before_kind
-        )
+        is_transposed = step is not None and step.op in TRANSPOSES and not step.before_kind
         return Diagnosis(
             "view-strides",
             message,
@@ -88,7 +87,8 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     if not operands or operands[0] is not operation.get(0, "input"):
         return None
     x = operands[0]
-    given = operation.kwargs.get("dim", operation.args[1:] if operation.name in _TAKE_DIMS else ())
+    takes_dims = Trait.TAKES_DIMS in facts_of(operation.name).traits
+    given = operation.kwargs.get("dim", operation.args[1:] if takes_dims else ())
     dims = [dim for item in _listed(given) for dim in _listed(item) if type(dim) is int]
     rank = x.rank + (operation.name == "unsqueeze")
     if operation.name == "permute" and len(dims) != rank:
@@ -100,11 +100,6 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     else:
         return None
     return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)), clash=clash)
-
-
-_TAKE_DIMS = frozenset(
-    "permute transpose squeeze unsqueeze size flatten softmax log_softmax sum mean max min argmax argmin".split()
-)
 
 
 def _listed(value: Any) -> Sequence[Any]:

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from ..dims.display import as_tuple, role_of
 from .constructors import rebuilt
-from .elementwise import REDUCTIONS, broadcast_shape, indexed
+from .elementwise import broadcast_shape, indexed
+from .facts import REDUCTIONS
 from .losses import same_shape
 from .operation import Cause, Diagnosis, Kind, Operand, Operation, Remedy, Sizes
 from .trails import at, folded_batch

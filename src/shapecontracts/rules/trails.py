@@ -6,11 +6,10 @@ from torch import nn
 
 from ..dims.display import as_tuple
 from .constructors import rebuilt
+from .facts import CONVOLUTIONS, RECURRENT, RESHAPES
 from .operation import Cause, Operand, Remedy, Sizes, Step
 from .windows import Window
 
-RESHAPES = ("view", "reshape", "flatten")
-RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _SMALL_DIFFERENCE = 4
 
 
@@ -65,7 +64,7 @@ def wrong_size(operand: Operand, axis: int, wanted: int) -> Remedy | None:
         module = step.layer.module if step.layer else None
         if isinstance(module, nn.Linear) and axis == operand.rank - 1:
             return rebuilt(step.layer, out_features=wanted)
-        if step.op.startswith("conv") and axis == 1 and module is not None:
+        if step.op in CONVOLUTIONS and axis == 1 and module is not None:
             return rebuilt(step.layer, out_channels=wanted)
         if step.op != "linear":
             return Remedy(None, (at(step),))
@@ -85,7 +84,7 @@ def wrong_sides(operand: Operand, wanted: Sizes) -> Remedy | None:
         return Remedy(f"F.interpolate(..., size={as_tuple(wanted)}) in place of scale_factor", (at(step),))
     if not isinstance(step.settings, Window) or step.layer is None:
         return Remedy(None, (at(step),))
-    for setting in ("padding", "output_padding", "kernel") if step.op.startswith("conv") else ():
+    for setting in ("padding", "output_padding", "kernel") if step.op in CONVOLUTIONS else ():
         if values := _settings_that_give(step.settings, setting, step.before[2:], wanted):
             return rebuilt(step.layer, **{"kernel_size" if setting == "kernel" else setting: values})
     return Remedy(None, (at(step), Cause(step.layer)))

@@ -1,11 +1,9 @@
 """The sliding window of a convolution or a pooling, to search for settings that give a wanted size."""
 
-import re
 from typing import Any, NamedTuple
 
+from .facts import CONVOLUTIONS, Trait, facts_of
 from .operation import Sizes
-
-_WINDOWED = re.compile(r"(conv|conv_transpose|max_pool|avg_pool)([123])d(?:_with_indices)?")
 
 
 class Window(NamedTuple):
@@ -31,16 +29,11 @@ class Window(NamedTuple):
         return max(1, (output - 1) * stride + self.reach(axis) - 2 * self.padding[axis] - self.ceil * (stride - 1))
 
 
-def spatial_axes(name: str) -> int | None:
-    """How many axes the operation of this name slides over; None if it has no window."""
-    return int(found[2]) if (found := _WINDOWED.fullmatch(name)) else None
-
-
 def window_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Window:
     """Reads a call's settings. A convolution's weight only needs a `shape`."""
-    count = spatial_axes(name) or 0
-    if name.startswith("conv"):
-        transposed = "transpose" in name
+    count = facts_of(name).sides
+    if name in CONVOLUTIONS:
+        transposed = Trait.TRANSPOSED in facts_of(name).traits
         order = ["weight", "bias", "stride", "padding", *["output_padding", "groups"] * transposed, "dilation"]
     else:
         transposed = False

@@ -15,9 +15,9 @@ from ..diagnose.watcher import Watcher
 from ..findings.finding import Finding, Place
 from ..findings.sites import Site
 from ..findings.source import as_receiver
+from ..rules.facts import RECURRENT
 from ..rules.fakes import Fakes
 from ..rules.operation import Clash, Diagnosis
-from ..rules.trails import RECURRENT
 from .probes import Probe
 from .project import Project, Source
 from .values import UNKNOWN, Function, Instance, OverBudget, Scope, Unknown, has_tensor

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..diagnose.refusals import UNEXPLAINED, attached_finding
 from ..diagnose.reporting import finding_of
 from ..findings.source import text_of
-from ..rules.elementwise import ELEMENTWISE
+from ..rules.facts import ELEMENTWISE
 from ..rules.operation import UNTOLD, Diagnosis
 from . import allowed
 from .names import Names, torch_object
