@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import re
 import sys
 from types import TracebackType
 from typing import Any
@@ -16,17 +17,18 @@ from ..findings.sites import RunningSite, Site
 from ..rules.catalog import diagnose, layer_operation
 from ..rules.fakes import NEEDS_VALUES, Fakes, fakes_paused
 from ..rules.norms import indivisible
-from ..rules.operation import Diagnosis, Operation, Remedy
+from ..rules.operation import UNTOLD, Diagnosis, Operation, Remedy
 from ..rules.trails import last_change, squeezed_batch
 from .calls import CallStack, current_listener, no_modes
 from .operations import Op
 from .records import Records, slots_of
-from .reporting import finding_of
+from .reporting import Case
 from .spelling import spelled
 
 UNEXPLAINED = "shape"  # the rule of a finding that gives the shapes and no cause
 _ATTRIBUTE = "_shapecontracts_finding"
 _TORCH_ERRORS = (RuntimeError, ValueError, IndexError, AssertionError)
+_EINOPS_AXIS = re.compile(r"\([^)]*\)|[^\s()]+")
 # These fail on fakes whatever their shapes.
 _NOT_ABOUT_SHAPES = frozenset(
     "backward grad numpy array tolist data_ptr to cuda set deepcopy register_hook requires_grad retain_grad "
@@ -63,7 +65,6 @@ class Scene:
     def __init__(self, records: Records, calls: CallStack) -> None:
         self.records = records
         self.calls = calls
-        self.diagnosis: Diagnosis | None = None  # behind the latest finding
 
     def operation(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], read_indices: bool = False) -> Operation:
         entry = self.calls.entry()
@@ -89,47 +90,59 @@ class Scene:
     def spelled(self, operation: Operation, site: Site | None) -> Operation:
         return spelled(operation, site.node() if site else None, through_layer=operation.layer is not None)
 
-    def refused_layer(self, site: Site | None) -> Finding | None:
+    def refused_layer(self, site: Site | None) -> Case | None:
         operation = self.layer_operation()
-        diagnosis = diagnose(self.spelled(operation, site)) if operation else None
-        return self._reported(diagnosis, site)
+        return _if_diagnosed(Case(diagnose, self.spelled(operation, site), site)) if operation else None
 
-    def _reported(self, diagnosis: Diagnosis | None, site: Site | None) -> Finding | None:
-        self.diagnosis = diagnosis
-        return diagnosis and finding_of(diagnosis, site)
-
-    def refused_operation(self, op: Op, func: Any, args: Any, kwargs: Any, site: Site | None) -> Finding | None:
+    def refused_operation(self, op: Op, func: Any, args: Any, kwargs: Any, site: Site | None) -> Case | None:
         if op.name in _NOT_ABOUT_SHAPES:
             return None
-        if finding := self.refused_layer(site):
-            return finding
+        if case := self.refused_layer(site):
+            return case
         operation = self.spelled(self.operation(op, args, kwargs, read_indices=True), site)
-        diagnosis = diagnose(operation)
-        if diagnosis is None and operation.operands() and _fails_without_data(func, args, kwargs):
-            diagnosis = unexplained(operation)
-        return self._reported(diagnosis, site)
+        if diagnose(operation):
+            return Case(diagnose, operation, site)
+        if operation.operands() and _fails_without_data(func, args, kwargs):
+            return Case(unexplained, operation, site)
+        return None
 
-    def refused_outside_operations(self, error: BaseException) -> Finding | None:
+    def refused_outside_operations(self, error: BaseException) -> Case | None:
         """What can only be read from the traceback: a layer that can't be built, or a pattern that einops refuses."""
-        site = failing_site(error)
-        diagnosis = self.refused_in(error, site)
-        return diagnosis and finding_of(diagnosis, site)
+        return self.refused_in(error, failing_site(error))
 
-    def refused_in(self, error: BaseException, site: Site | None) -> Diagnosis | None:
+    def refused_in(self, error: BaseException, site: Site | None) -> Case | None:
         for frame in (entry.tb_frame for entry in _innermost_first(error)):
             if owner_of(frame.f_code.co_filename) is not Owner.MACHINERY:
                 break
             names, home = frame.f_locals, frame.f_globals.get("__name__", "")
             if frame.f_code.co_name == "__init__" and home.startswith("torch.nn."):
-                if diagnosis := indivisible(type(names["self"]).__name__, names):
-                    return diagnosis
+                sizes = {name: value for name, value in names.items() if isinstance(value, int)}
+                if case := _if_diagnosed(Case(_unbuildable, Operation(type(names["self"]).__name__, (), sizes), site)):
+                    return case
             if home == "einops.einops" and isinstance(names.get("tensor"), torch.Tensor) and "pattern" in names:
                 x = self.records.describe(names["tensor"], {})
                 node = site and site.node()
                 x = x.called(ast.unparse(node.args[0])) if isinstance(node, ast.Call) and node.args else x
-                message = f"einops cannot apply {names['pattern']!r} to {x}"
-                return Diagnosis("einops", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)))
+                return Case(_refused_pattern, Operation("einops", (x, names["pattern"])), site)
         return None
+
+
+def _if_diagnosed(case: Case) -> Case | None:
+    return case if case.diagnosis() else None
+
+
+def _unbuildable(operation: Operation) -> Diagnosis | None:
+    return indivisible(operation.name, operation.kwargs)
+
+
+def _refused_pattern(operation: Operation) -> Diagnosis:
+    x, pattern = operation.args
+    groups = _EINOPS_AXIS.findall(pattern.partition("->")[0])
+    has_wrong_rank = "..." not in groups and len(groups) != x.rank
+    remedy = squeezed_batch(x) or Remedy(None, last_change(x))
+    return Diagnosis(
+        "einops", f"einops cannot apply {pattern!r} to {x}", (x,), remedy, None if has_wrong_rank else UNTOLD
+    )
 
 
 def _innermost_first(error: BaseException) -> list[TracebackType]:
@@ -154,11 +167,9 @@ def refusal_of(layer: nn.Module, args: tuple[Any, ...]) -> Finding | None:
         calls.push(layer, args, {})
     is_watched = watcher is not None and bool(watcher.calls) and watcher.calls[-1].module is layer
     with contextlib.suppress(Exception), no_modes():  # no fault of ours may hide the user's error
-        return (
-            watcher.scene.refused_layer(watcher.locate())
-            if is_watched
-            else Scene(Records(), calls).refused_layer(running_site())
-        )
+        scene, site = (watcher.scene, watcher.locate()) if is_watched else (Scene(Records(), calls), running_site())
+        case: Case | None = scene.refused_layer(site)
+        return case.finding() if case else None
     return None
 
 

@@ -2,18 +2,35 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..dims.display import with_names
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
 from ..findings.sites import Site
 from ..rules.facts import RESHAPES
-from ..rules.operation import Cause, Diagnosis, Operand, Remedy, Step
+from ..rules.operation import Cause, Diagnosis, Operand, Operation, Remedy, Rule, Step
 from .builds import built_site, written_argument
 from .variables import origin_of
 
 _STEPS_OF_ONE, _STEPS_OF_EACH = 4, 2
 
 Notes = list[tuple[Place | None, str]]
+
+
+class Case(NamedTuple):
+    """An operation that a rule objects to. It holds no tensor, and has no text until `finding` is asked for."""
+
+    rule: Rule
+    operation: Operation
+    site: Site | None
+    severity: Severity = "error"
+
+    def diagnosis(self) -> Diagnosis | None:
+        return self.rule(self.operation)
+
+    def finding(self) -> Finding | None:
+        diagnosis = self.diagnosis()
+        return diagnosis and finding_of(diagnosis, self.site, self.severity)
 
 
 def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Finding:

@@ -6,20 +6,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..findings.finding import Finding, Place
-from ..findings.ignores import is_ignored
+from ..findings.finding import Place
 from ..findings.sites import Site
 from ..rules import silent
 from ..rules.facts import CLASS_LOSSES, REGRESSION_LOSSES, VIEWS
-from ..rules.operation import Diagnosis, Operation
+from ..rules.operation import Diagnosis, Operation, Rule
 from .operations import Op
 from .records import Record
 from .refusals import Scene
-from .reporting import finding_of
+from .reporting import Case
 from .spelling import spelled
-
-Rule = Callable[[Operation], Diagnosis | None]
-Suspicion = tuple[Rule, Operation, Site]  # holds no tensor
 
 RUN_ALONG_AN_AXIS = (nn.RNNBase, nn.MultiheadAttention)
 WATCHED = frozenset({"linear", *VIEWS, *CLASS_LOSSES, *REGRESSION_LOSSES})
@@ -44,23 +40,23 @@ class Suspicions:
         self._scene = scene
         self._locate = locate
         self._seen = seen
-        self.pending: list[tuple[Finding, Diagnosis]] = []
+        self.pending: list[Case] = []
 
-    def _suspect(self, rule: Rule, operation: Operation | None) -> Suspicion | None:
+    def _suspect(self, rule: Rule, operation: Operation | None) -> Case | None:
         site = self._locate() if operation and rule(operation) else None
-        return (rule, operation, site) if site and operation else None
+        return Case(rule, operation, site) if site and operation else None
 
-    def confirm(self, suspicion: Suspicion | None) -> None:
+    def confirm(self, suspicion: Case | None) -> None:
         """Reading the source is slow, so it is done once for each line."""
-        if suspicion is None or suspicion[2].place() in self._seen:
+        if suspicion is None or suspicion.site is None or suspicion.site.place() in self._seen:
             return
-        rule, operation, site = suspicion
+        rule, operation, site = suspicion.rule, suspicion.operation, suspicion.site
         self._seen.add(site.place())
-        if diagnosis := rule(spelled(operation, site.node(), through_layer=operation.layer is not None)):
-            finding = finding_of(diagnosis, site, "warning")
-            self.pending += [] if is_ignored(finding) else [(finding, diagnosis)]
+        written = spelled(operation, site.node(), through_layer=operation.layer is not None)
+        if rule(written):
+            self.pending.append(Case(rule, written, site, "warning"))
 
-    def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record]) -> Suspicion | None:
+    def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record]) -> Case | None:
         """For two tensors of different ranks. What it returns waits for a reduction."""
         small, large = sorted(records[:2], key=lambda record: len(record.shape))
         if small.scope and small.scope == large.scope and small.names != large.names[-len(small.names) :]:
@@ -82,7 +78,7 @@ class Suspicions:
                 rule = lambda operation: silent.merged_heads(operation.operands()[0], after)  # noqa: E731
         elif step.op in VIEWS and step.site and step.settings:
             if silent.cuts_across_samples(step.before, step.before_kind, step.settings) and self._locate():
-                self.confirm((_changed_batch, self._scene.operation(op, args, kwargs), step.site))
+                self.confirm(Case(_changed_batch, self._scene.operation(op, args, kwargs), step.site))
         if rule is not None:
             self.confirm(self._suspect(rule, self._scene.operation(op, args, kwargs)))
 

@@ -16,16 +16,18 @@ from ..contracts.tracing import is_jit_tracing, never_compiled_alone
 from ..dims.matching import Claim
 from ..findings.finding import Finding, Place
 from ..findings.frames import Owner, outward, owner_of
+from ..findings.ignores import is_ignored
 from ..findings.sites import RunningSite, Site
 from ..rules.dtypes import CHECKS_DTYPES, wrong_dtype
 from ..rules.facts import REDUCTIONS, RESHAPES
-from ..rules.operation import Diagnosis, Step
+from ..rules.operation import Step
 from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
 from .declared import DeclaredNames
 from .naming import Move
 from .operations import Op, op_of
 from .records import Record, Records
 from .refusals import Scene, attach_finding, needs_explaining, running_site
+from .reporting import Case
 from .steps import record_after
 from .suspicions import RUN_ALONG_AN_AXIS, WATCHED, Suspicions
 
@@ -97,19 +99,27 @@ class Watcher(TorchFunctionMode):
                 self._give_warnings()
         return result
 
-    def explain(self, error: BaseException, find: Callable[[], Finding | None]) -> None:
+    def explain(self, error: BaseException, find: Callable[[], Case | None]) -> None:
         """No fault of ours may hide the user's error."""
         if needs_explaining(error):
             with contextlib.suppress(Exception), no_modes():
-                if finding := find():
-                    attach_finding(error, finding)
+                if case := find():
+                    self.give_error(error, case)
+
+    def give_error(self, error: BaseException, case: Case) -> None:
+        if finding := case.finding():
+            attach_finding(error, finding)
 
     def _give_warnings(self) -> None:
         while self._suspicions.pending:
-            self.give_warning(*self._suspicions.pending.pop(0))
+            self.give_warning(self._suspicions.pending.pop(0))
 
-    def give_warning(self, finding: Finding, diagnosis: Diagnosis) -> None:
-        self.warn(finding)
+    def give_warning(self, case: Case) -> None:
+        finding = None
+        with contextlib.suppress(Exception), no_modes():  # no fault of ours may stop the program
+            finding = case.finding()
+        if finding and not is_ignored(finding):
+            self.warn(finding)
 
     def _follow(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         records = self.records
@@ -210,7 +220,7 @@ class Watcher(TorchFunctionMode):
         if record is not None and record.shape == output.shape:
             self.records.set(output, record)
 
-    def _fused_refusal(self, was_paused: bool) -> Finding | None:
+    def _fused_refusal(self, was_paused: bool) -> Case | None:
         """A transformer layer's fused kernel takes what its attention would."""
         call = self.calls[-1]
         if not was_paused or not isinstance(call.module, nn.TransformerEncoderLayer) or not call.args:

@@ -8,9 +8,7 @@ from torch import nn
 from . import attention, convolution, elementwise, joins, linear, losses, norms, products, recurrent, reshapes
 from .dtypes import wrong_device, wrong_dtype
 from .facts import REGRESSION_LOSSES, facts_of
-from .operation import Diagnosis, Layer, Operand, Operation
-
-Rule = Callable[[Operation], Diagnosis | None]
+from .operation import Diagnosis, Layer, Operand, Operation, Rule
 
 # By the family that `facts.py` gives an operation.
 RULES: dict[str, Rule] = {

@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -172,6 +172,9 @@ class Diagnosis(NamedTuple):
     shown: tuple[Operand, ...] = ()
     remedy: Remedy | None = None
     clash: Clash = UNTOLD  # lets the static checker tell a bug from a size that it has merely picked badly
+
+
+Rule = Callable[[Operation], Diagnosis | None]
 
 
 def first_difference(one: Sizes, other: Sizes) -> Clash:

@@ -15,7 +15,7 @@ def requested_sizes(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, .
     sizes = (*args[1:], *kwargs.values())
     if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
         sizes = tuple(sizes[0])
-    return sizes if all(type(size) is int for size in sizes) else None
+    return sizes if all(map(_is_whole, sizes)) else None
 
 
 def reshape(operation: Operation) -> Diagnosis | None:
@@ -89,7 +89,7 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     x = operands[0]
     takes_dims = Trait.TAKES_DIMS in facts_of(operation.name).traits
     given = operation.kwargs.get("dim", operation.args[1:] if takes_dims else ())
-    dims = [dim for item in _listed(given) for dim in _listed(item) if type(dim) is int]
+    dims = [dim for item in _listed(given) for dim in _listed(item) if _is_whole(dim)]
     rank = x.rank + (operation.name == "unsqueeze")
     if operation.name == "permute" and len(dims) != rank:
         message = f"permute is given {axes(len(dims))}, but {x} has {rank}"
@@ -100,6 +100,10 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     else:
         return None
     return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)), clash=clash)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
 
 
 def _listed(value: Any) -> Sequence[Any]:

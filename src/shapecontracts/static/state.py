@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ..diagnose.operations import Op
+from ..diagnose.reporting import Case
 from ..diagnose.watcher import Watcher
 from ..findings.finding import Finding, Place
 from ..findings.sites import Site
@@ -63,14 +64,20 @@ class StaticWatcher(Watcher):
     def __init__(self, state: "State") -> None:
         super().__init__(lambda finding: None, on_fakes=True)
         self.state = state
+        self.diagnosis: Diagnosis | None = None
 
     def locate(self) -> Site | None:
         return self.state.site()
 
     locate_editable = locate
 
-    def give_warning(self, finding: Finding, diagnosis: Diagnosis) -> None:
-        self.state.fail(finding, diagnosis.clash)
+    def give_error(self, error: BaseException, case: Case) -> None:
+        self.diagnosis = case.diagnosis()
+        super().give_error(error, case)
+
+    def give_warning(self, case: Case) -> None:
+        if (finding := case.finding()) and (diagnosis := case.diagnosis()):
+            self.state.fail(finding, diagnosis.clash)
 
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op.in_place and op.name in _FILLS:  # initialisation changes no shape, and is slow on fakes

@@ -75,19 +75,21 @@ class Tensors(Names):
 
     def attempt(self, name: str, run: Callable[[], Any]) -> Any:
         scene, depth = self.watcher.scene, len(self.watcher.calls)
-        scene.diagnosis = None
+        self.watcher.diagnosis = None
         try:
             result = run()
         except Exception as error:
             del self.watcher.calls[depth:]
-            finding, diagnosis = attached_finding(error), scene.diagnosis
+            finding, diagnosis = attached_finding(error), self.watcher.diagnosis
+            diagnosis = diagnosis or (finding and Diagnosis(finding.rule, finding.message))
             is_einops = type(error).__name__ == "EinopsError"
             if finding is None and (is_einops or isinstance(error, ValueError | AssertionError)):
-                diagnosis = scene.refused_in(error, self.site())
+                case = scene.refused_in(error, self.site())
+                diagnosis = case.diagnosis() if case else None
                 finding = diagnosis and finding_of(diagnosis, self.site())
             if finding is None or diagnosis is None or not self._counts(diagnosis, name):
                 return self.lose(f"{name} cannot be run on fake tensors ({type(error).__name__})")
-            self.fail(finding, None if is_einops and "Wrong shape" in str(error) else diagnosis.clash)
+            self.fail(finding, diagnosis.clash)
             return UNKNOWN
         self.frame.progress.operations += 1
         return result
