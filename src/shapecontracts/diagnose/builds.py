@@ -3,7 +3,7 @@
 import ast
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import nn
@@ -18,6 +18,7 @@ from ..rules.operation import Layer
 from .variables import argument_of, assignments, calls_of
 
 _built_at: Any = WeakIdKeyDictionary()
+_written_at: Any = WeakIdKeyDictionary()
 
 
 def is_torchs(module: nn.Module) -> bool:
@@ -46,10 +47,25 @@ def _is_being_built(module: nn.Module) -> bool:
     return False
 
 
-def share_built_sites(model: nn.Module, twin: nn.Module) -> None:
-    for module, copied in zip(model.modules(), twin.modules(), strict=True) if _built_at else ():
+def note_written(module: nn.Module, origins: Mapping[str, Any]) -> None:
+    """Where each of its sizes was written, which only the static checker knows for sure."""
+    _written_at[module] = origins
+
+
+def written_at(module: nn.Module, argument: str) -> Any:
+    return _written_at.get(module, {}).get(argument)
+
+
+def share_built_sites(model: nn.Module, twin: nn.Module, recurse: bool = True) -> None:
+    pairs = zip(model.modules(), twin.modules(), strict=True) if recurse else [(model, twin)]
+    for module, copied in pairs if _built_at else ():
         if module in _built_at:
             _built_at[copied] = _built_at[module]
+
+
+def noted_site(module: nn.Module) -> Site | None:
+    site: Site | None = _built_at.get(module)
+    return site
 
 
 def built_site(layer: Layer, near: Site | None) -> Site | None:

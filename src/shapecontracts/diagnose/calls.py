@@ -65,6 +65,15 @@ class CallStack(list[LayerCall]):
                 return call
         return None
 
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """A call in here doesn't count as one that the layer has run."""
+        layers, self._layers = self._layers, {}
+        try:
+            yield
+        finally:
+            self._layers = layers
+
     def torch_layer(self) -> Layer | None:
         """The layer of torch's that is making the current operation."""
         return self[-1].layer if self and self[-1].is_torchs else None

@@ -13,7 +13,7 @@ from ..dims.matching import Claim
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.sites import Site
 from ..rules.declared import Breach, remedy_from_trail
-from ..rules.operation import Cause
+from ..rules.operation import Cause, Operand
 from .records import Record, Records
 from .reporting import notes_for, trail_lines
 
@@ -80,17 +80,20 @@ class DeclaredNames:
         tensor = breach.conflict.claim.array
         if not isinstance(tensor, torch.Tensor):
             return finding
-        operand = self._records.describe(tensor, {})
-        fix, causes = remedy_from_trail(breach, operand)
-        if stored := self._attribute_holding(tensor):
-            causes = (Cause(variable=stored, remark=f"{stored} is made here"),)
-            fix = fix and fix.replace(f"{breach.conflict.claim.label}.", f"{stored}.")
-        notes = notes_for(causes, self._locate()) + [
-            (Place(note.path, note.line), note.message) for note in finding.notes
-        ]
-        details = (*finding.details, *(trail_lines([operand]) if len(operand.trail) > 1 else ()))
-        placed = finding_at(Place(finding.path, finding.line), finding.rule, finding.message, notes=notes)
-        return dataclasses.replace(finding, details=details, notes=placed.notes, fix=fix)
+        operand, stored = self._records.describe(tensor, {}), self._attribute_holding(tensor)
+        return with_history(finding, breach, operand, stored, self._locate())
+
+
+def with_history(finding: Finding, breach: Breach, operand: Operand, stored: str | None, site: Site | None) -> Finding:
+    """The finding, with what the steps that made the tensor at fault add. `stored` is the attribute that holds it."""
+    fix, causes = remedy_from_trail(breach, operand)
+    if stored:
+        causes = (Cause(variable=stored, remark=f"{stored} is made here"),)
+        fix = fix and fix.replace(f"{breach.conflict.claim.label}.", f"{stored}.")
+    notes = notes_for(causes, site) + [(Place(note.path, note.line), note.message) for note in finding.notes]
+    details = (*finding.details, *(trail_lines([operand]) if len(operand.trail) > 1 else ()))
+    placed = finding_at(Place(finding.path, finding.line), finding.rule, finding.message, notes=notes)
+    return dataclasses.replace(finding, details=details, notes=placed.notes, fix=fix)
 
 
 def _of_tensors(claims: Sequence[Claim]) -> list[Claim]:

@@ -53,10 +53,15 @@ def attach_finding(error: BaseException, finding: Finding) -> None:
     error.add_note(str(finding))
 
 
+def is_refusal(error: BaseException) -> bool:
+    """Whether torch, or one of our layers, may have raised it over shapes or dtypes."""
+    is_other = isinstance(error, (torch.OutOfMemoryError, RecursionError, *NEEDS_VALUES))
+    return isinstance(error, (ShapeError, *_TORCH_ERRORS)) and not is_other
+
+
 def needs_explaining(error: BaseException) -> bool:
     is_ours = isinstance(error, ShapeError | ShapeWarning | ContractError) or hasattr(error, _ATTRIBUTE)
-    is_other = isinstance(error, (torch.OutOfMemoryError, RecursionError, *NEEDS_VALUES))
-    return isinstance(error, _TORCH_ERRORS) and not is_ours and not is_other
+    return is_refusal(error) and not is_ours
 
 
 class Scene:

@@ -9,7 +9,7 @@ from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, findi
 from ..findings.sites import Site
 from ..rules.facts import RESHAPES
 from ..rules.operation import Cause, Diagnosis, Operand, Operation, Remedy, Rule, Step
-from .builds import built_site, written_argument
+from .builds import built_site, written_argument, written_at
 from .variables import origin_of
 
 _STEPS_OF_ONE, _STEPS_OF_EACH = 4, 2
@@ -109,9 +109,13 @@ def _layer_notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None
         return
     written = written_argument(built, cause.layer.module, cause.argument) if cause.argument else None
     origin = origin_of(written, built) if written else None
+    known = written_at(cause.layer.module, cause.argument or "")
+    is_setting = known is not None and known.is_whole_size and known.kind in ("option", "field")
+    if known and known.name and known.site and known.kind != "probe" and (is_setting or not origin):
+        origin = known.site.place(), known.name
     if cause.argument and cause.remark:
         yield origin[0] if origin else built.place(), cause.remark
         return
     yield built.place(), f"{cause.layer.name} is built here{f', {cause.remark}' if cause.remark else ''}"
-    if origin and written:
+    if origin:
         yield origin[0], f"{origin[1]}, which sets its {cause.argument}, comes from here"

@@ -136,7 +136,7 @@ class Watcher(TorchFunctionMode):
                     records.set(result, record)
                 return
 
-        tensors = _tensors_in(args, kwargs)
+        tensors = tensors_in(args, kwargs)
         if not tensors or op.is_fresh:
             if is_single:
                 shape = tuple(result.shape)
@@ -238,7 +238,7 @@ def _informativeness(record: Record) -> tuple[bool, bool, int]:
     return record.kind == "column", any(record.names), len(record.trail)
 
 
-def _tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+def tensors_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
     tensors = []
     for value in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(value, Tensor):

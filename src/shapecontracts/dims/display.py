@@ -27,8 +27,13 @@ def as_tuple(shape: Sequence[Any]) -> str:
 def with_names(shape: Sequence[Any], names: Sequence[str | None] = ()) -> str:
     """`batch=8 3 32 32`"""
     names = names or [None] * len(shape)
-    sizes = [f"{name}={size_text(size)}" if name else size_text(size) for name, size in zip(names, shape, strict=True)]
-    return " ".join(sizes) or "scalar"
+    return " ".join(named_size(name, size) for name, size in zip(names, shape, strict=True)) or "scalar"
+
+
+def named_size(name: str | None, size: Any) -> str:
+    """`batch=8`; only `batch` for a size that prints as that name."""
+    text = size_text(size)
+    return f"{name}={text}" if name and name != text else text
 
 
 def count(number: int, one: str, many: str = "") -> str:

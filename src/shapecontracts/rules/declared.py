@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..dims.display import as_tuple, axes, role_of
+from ..dims.display import as_tuple, axes, named_size, role_of
 from ..dims.expressions import evaluate
 from ..dims.matching import Bindings, Claim, Conflict, Given, Shape, first_conflict
 from ..findings.finding import columns
@@ -118,4 +118,4 @@ def _message(conflict: Conflict, state: Bindings) -> str:
 
 def _setting(name: str, state: Bindings) -> str:
     label, position = state.origins[name]
-    return f"{label if position is None else f'axis {position} of {label}'} set {name}={state.sizes[name]}"
+    return f"{label if position is None else f'axis {position} of {label}'} set {named_size(name, state.sizes[name])}"
