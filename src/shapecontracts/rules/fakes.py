@@ -32,12 +32,19 @@ class _Mode(FakeTensorMode):
         return self
 
 
-class Fakes:
-    """A family of fake tensors that can be computed with each other."""
+class _ValuelessMode(_Mode):
+    def may_turn_const(self, t: torch.Tensor) -> bool:
+        """torch computes with one-element constants for real, however large the result, and even if that traps."""
+        return False
 
-    def __init__(self) -> None:
+
+class Fakes:
+    """A family of fake tensors that can be computed with each other. `with_constants`: `tensor(3).item()` works."""
+
+    def __init__(self, with_constants: bool = True) -> None:
+        mode = _Mode if with_constants else _ValuelessMode
         # Without the second flag, an operation that has no fake kernel would run on real zeros of any size.
-        self._mode = _Mode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
+        self._mode = mode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
