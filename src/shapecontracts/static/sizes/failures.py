@@ -1,0 +1,90 @@
+"""What went wrong in one run, as data, and its wording once all probes are in."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...findings.finding import Finding, Note
+from ...findings.sites import Site
+from ...rules.operation import Clash
+from .probes import Probe
+from .words import Wording
+
+
+class Premise(NamedTuple):
+    """A mark on a tensor whose shape would be another if one of these sizes were 1, as after a `squeeze`."""
+
+    sizes: tuple[int, ...]
+
+
+class Remark(NamedTuple):
+    """A mark on a tensor that tells why a failure with it is rare, as for a short last batch."""
+
+    note: Note
+    fix: str
+
+
+@dataclass(eq=False)
+class Failure:
+    rule: str
+    clash: Clash  # the two sizes that disagree; None if no choice of sizes matters
+    facts: Any  # what `render` makes the finding from
+    render: Callable[[Any], Finding | None]
+    layer: Hashable = None  # tells apart the layers that one expression calls
+    numbers: Hashable = None  # every size that had a say
+    flattened: tuple[int, ...] = ()  # the axes whose product is the clash's first size
+    marks: frozenset[Hashable] = frozenset()  # those of its tensors
+
+    # Filled in by the run.
+    site: Site = dataclasses.field(init=False)
+    home: Site = dataclasses.field(init=False)  # the expression of the checked file that led there
+    conditions: int = 0  # how many unknown conditions it stands under
+    is_certain: bool = False  # nothing had been guessed yet
+    choices: tuple[str, ...] = ()
+    shared: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> Hashable:
+        """The same for the same failure in another run."""
+        return self.site.node(), self.layer
+
+
+def worded(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | None:
+    finding = _in_names(versions, probes)
+    remark = next((mark for mark in versions[0].marks if isinstance(mark, Remark)), None)
+    if finding is None or remark is None:
+        return finding
+    return dataclasses.replace(finding, notes=(remark.note, *finding.notes)[:2], fix=remark.fix)
+
+
+def _in_names(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | None:
+    """One failure as each probe has met it, in the names of the sizes. Text that only some agree on is left out."""
+    plain = versions[0].render(versions[0].facts)
+    if plain is None or len(versions) == 1:
+        return plain
+    in_names = _renderings(versions, probes, None)
+    fix = in_names[0].fix if in_names and len({finding.fix for finding in in_names}) == 1 else None
+    tried = ", ".join(f"{probes[0].labels[name]}={probes[0].sizes[name]}" for name in _written_names(probes[0]))
+    with_gaps = _renderings(versions, probes, "?")
+    for findings in (in_names, [] if tried else with_gaps):
+        if findings and len({finding.message for finding in findings}) == 1:
+            return dataclasses.replace((with_gaps or findings)[0], fix=fix)
+    remark = f"with the sample sizes {tried}" if tried else "with sample sizes for those that the source leaves open"
+    return dataclasses.replace(plain, details=(*plain.details, remark), fix=fix)
+
+
+def _written_names(probe: Probe) -> list[str]:
+    return [name for name in probe.labels if probe.kinds[name] != "data"]
+
+
+def _renderings(versions: Sequence[Failure], probes: Sequence[Probe], unnamed: str | None) -> list[Finding]:
+    """The finding with each probe leading in turn; none if a rule can't work with all of them."""
+    findings = []
+    for leading, failure in enumerate(versions):
+        facts = Wording(probes, leading, unnamed).merged([version.facts for version in versions])
+        with contextlib.suppress(ZeroDivisionError):  # by a size that is 0 in another probe
+            findings.append(failure.render(facts))
+    found = [finding for finding in findings if finding]
+    return found if len(found) == len(versions) else []

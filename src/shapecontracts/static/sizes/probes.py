@@ -1,0 +1,133 @@
+"""Concrete sizes and choices for what the source leaves free."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Literal, NamedTuple, TypeVar
+
+from ...dims.display import role_of
+
+T = TypeVar("T")
+
+# name: from an annotation, and so independent of the others. setting: an argument, or a field of a config.
+# data: only known at run time.
+Kind = Literal["name", "setting", "data"]
+Pins = Mapping[str, Sequence[int]]  # sizes that the code has turned out to need, for each probe
+
+PROBES = 3
+ODD_PROBE = 3  # the first one with odd sizes and more leading axes, for code that needs them
+BARE_PROBE = 4  # the second one with no axes for a `*name`
+ROUND_PROBE = 5  # the first one with sizes that halve ten times, as a deep U-Net needs
+
+_PRIMES = [n for n in range(3, 4000) if all(n % d for d in range(2, math.isqrt(n) + 1))]
+_VARIADIC_RANKS = (1, 2, 1, 3, 0, 1)
+_COLUMNS = (0, 1, 2, 0, 1, 0)
+# What a size is used for decides how large its probe is. These uses need a small one, given for each probe.
+_SMALL = {
+    "kernel": (3, 5, 7, 3, 5, 3),
+    "padding": (1, 2, 3, 0, 2, 1),
+    "stride": (1, 2, 4, 1, 2, 1),
+    "divisor": (2, 4, 8, 2, 4, 2),
+    "count": (2, 3, 4, 2, 3, 2),
+}
+# The others are a prime times the first number, or times the second in a round probe.
+_MULTIPLES = {"batch": (1, 24), "time": (4, 32), "side": (32, 3072), "width": (32, 3072), "length": (1024, 3072)}
+# Where the use doesn't tell, as for the names in an annotation, the spelling may.
+_SPELLINGS = (
+    (re.compile(r"kernel"), "kernel"),
+    (re.compile(r"heads?$|head_index|nhead|groups|stride|patch_size|factor|ratio|scale|expan|mult"), "divisor"),
+    (re.compile(r"layers?$|^depth|blocks|levels|stages|dilation|degree|order|top_?k|experts"), "count"),
+    (re.compile(r"^(h|w|height|width)$"), "side"),
+)
+
+
+class World(NamedTuple):
+    """What is settled before a run starts."""
+
+    pins: Pins = MappingProxyType({})
+    choices: Mapping[str, int] = MappingProxyType({})
+    is_round: bool = False
+    forgets_defaults: bool = False  # of a call that we have made up
+
+    def pinning(self, pins: Pins) -> "World":
+        return self._replace(pins={**self.pins, **pins})
+
+    def choosing(self, choices: Mapping[str, int]) -> "World":
+        return self._replace(choices={**self.choices, **choices})
+
+
+class Choice(NamedTuple):
+    """A guess among a few options. Those past `usual` are only tried to excuse a wrong number of axes."""
+
+    options: int
+    usual: int
+    is_rank: bool
+
+
+class Probe:
+    """One choice of sizes. They are distinct, and most are multiples of 32 so that strides and heads divide them."""
+
+    def __init__(self, index: int, world: World) -> None:
+        self.index = index
+        self.world = world
+        self.sizes: dict[str, int] = {}
+        self.kinds: dict[str, Kind] = {}
+        self.uses: dict[str, str] = {}
+        self.labels: dict[str, str] = {}  # what messages call a size; not all have a name
+        self.choices: dict[str, Choice] = {}
+        self.shared: set[str] = set()  # names that stand for several unknowns, which may really differ
+        self.variadic_name = ""
+        self.side_by_side: list[set[str]] = []  # the names of each made-up tensor
+        self.names_may_be_related = False  # by an offset that has been left at 0, as with a cache of earlier steps
+        self._owners: dict[str, object] = {}
+
+    @property
+    def has_guessed(self) -> bool:
+        return bool(self.sizes or self.choices)
+
+    def size(self, name: str, kind: Kind, use: str = "", label: str = "", owner: object = None) -> int:
+        """`owner` is the unknown value that the size stands in for."""
+        if owner is not None and self._owners.setdefault(name, owner) is not owner:
+            self.shared.add(name)
+        if name not in self.sizes:
+            self.uses[name] = use or _use_by_spelling(label or name, kind)
+            pinned = self.world.pins.get(name)
+            self.sizes[name] = pinned[_COLUMNS[self.index]] if pinned else self._fresh(self.uses[name])
+            if label or name.isidentifier():
+                self.labels[name] = label or name
+        if kind == "name" or name not in self.kinds:
+            self.kinds[name] = kind
+        return self.sizes[name]
+
+    def _fresh(self, use: str) -> int:
+        if use in _SMALL:
+            return _SMALL[use][self.index]
+        count = len(self.sizes) + 1
+        # The last probe has its sizes in falling order, for code that needs one to be the larger.
+        prime = _PRIMES[(count, 2 * count + 1, 40 - count)[_COLUMNS[self.index]] % len(_PRIMES)]
+        usual, rounder = _MULTIPLES[use]
+        if self.index == ODD_PROBE:
+            return prime * usual + 1
+        return prime * (rounder if self.world.is_round or self.index == ROUND_PROBE else usual)
+
+    def variadic(self, name: str) -> tuple[int, ...]:
+        """All `*names` get the same axes, as code often needs them to broadcast."""
+        self.variadic_name = self.variadic_name or name
+        return tuple(self.size(f"*{axis}", "name", "batch") for axis in reversed(range(_VARIADIC_RANKS[self.index])))
+
+    def choose(self, name: str, options: Sequence[T], usual: int | None = None, is_rank: bool = False) -> T:
+        """The first option, unless the world says otherwise. A failure counts only if no other one avoids it."""
+        if len(options) > 1:
+            self.choices.setdefault(name, Choice(len(options), usual or len(options), is_rank))
+        return options[self.world.choices.get(name, 0) % len(options)]
+
+
+def _use_by_spelling(name: str, kind: Kind) -> str:
+    role = role_of(name)
+    if role in ("batch", "time"):
+        return role
+    is_a_side = kind == "name" and name == "depth"
+    if kind == "data" or is_a_side or name.startswith("d_"):
+        return "width"
+    return next((use for pattern, use in _SPELLINGS if pattern.search(name.lower())), "width")

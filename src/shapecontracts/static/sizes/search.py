@@ -1,0 +1,215 @@
+"""Runs the same code with other sizes and guesses, until each failure is either confirmed or excused."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ...rules.operation import Clash
+from .failures import Failure
+from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Probe, World
+from .verdicts import NO_EQUATION, is_unavoidable, offset_of, pin_for
+
+_MOST_WORLDS = 7
+_STEPS_TO_IMPROVE = 300_000  # past this, no better sizes are looked for
+_STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
+_CHOICES_VARIED_ALONE = 4
+_TRIES_FOR_SIDES = 8
+_FLATTENED = ("linear-size", "view-size", "view")
+
+
+@dataclass
+class Outcome:
+    """What a run leaves behind."""
+
+    probe: Probe
+    steps: int = 0
+    failures: list[Failure] = field(default_factory=list)
+    passed: set[Any] = field(default_factory=set)  # the expressions that worked, up to a wrong number of axes
+    is_blocked: bool = False  # an assert or a raise has ended the run
+    last_inequality: Clash = None  # perhaps why
+    used_defaults: bool = False
+
+    def failure_like(self, failure: Failure) -> Failure | None:
+        return next((own for own in self.failures if own.key == failure.key), None)
+
+
+class Bug(NamedTuple):
+    """A confirmed failure, as each probe has met it."""
+
+    versions: Sequence[Failure]
+    probes: Sequence[Probe]
+
+
+class Search:
+    """`start` makes one run. `world` ends up as the one in which the code got furthest."""
+
+    def __init__(self, start: Callable[[Probe], Outcome], world: World) -> None:
+        self.world = world
+        self.bugs: dict[Hashable, Bug] = {}
+        self.is_cut_short = False
+        self._start = start
+        self._runs: dict[str, Outcome] = {}
+        self._excused: set[Hashable] = set()
+
+    def run(self, index: int, world: World) -> Outcome:
+        key = repr((index, world))
+        if key not in self._runs:
+            self._runs[key] = self._start(Probe(index, world))
+        return self._runs[key]
+
+    def each_probe(self, world: World) -> list[Outcome]:
+        first = self.run(0, world)
+        return [self.run(index, world) for index in range(PROBES)] if first.probe.sizes else [first]
+
+    @property
+    def _steps(self) -> int:
+        return sum(run.steps for run in self._runs.values())
+
+    def judge(self) -> None:
+        """A failure counts if it happens for all sizes. One that some size avoids settles it, and we go again."""
+        for _ in range(_MOST_WORLDS):
+            better = self._judge_world()
+            if better is None or self._steps > _STEPS_TO_IMPROVE:
+                return
+            self.world = better
+
+    def _judge_world(self) -> World | None:
+        first, better = self.run(0, self.world), None
+        for failure in first.failures:
+            if failure.key in self.bugs or not failure.marks.isdisjoint(self.bugs):
+                continue
+            if failure.is_certain:
+                self.bugs[failure.key] = Bug([failure], [first.probe])
+            else:
+                excusing = self._judge_failure(failure)
+                better = better or excusing
+        return better or (self._unblocked() if first.is_blocked and not self.bugs else None)
+
+    def _judge_failure(self, failure: Failure) -> World | None:
+        """Confirms it, or gives a world that avoids it if one is found."""
+        bug = self._in_every_probe(failure, self.world)
+        if bug is None:
+            return None
+        if not is_unavoidable(*bug, heeds_conditions=not self.world.forgets_defaults):
+            may_pin = not failure.conditions and failure.rule not in NO_EQUATION
+            pins = pin_for([version.clash for version in bug.versions], bug.probes) if may_pin else None
+            return self.world.pinning(pins) if pins else self._rounder(failure)
+        if failure.key in self._excused:
+            return None
+        self._excused.add(failure.key)
+        for other in self._other_choices(failure):
+            if self._steps > _STEPS_TO_CONFIRM:
+                self.is_cut_short = True
+                return None
+            if not self._stands(failure, other):
+                return other
+        if rounder := self._rounder(failure):
+            return rounder
+        rank_guesses = sum(bug.probes[0].choices[name].is_rank for name in failure.choices)
+        has_untried_ranks = failure.clash is None and rank_guesses > 1 and not failure.rule.endswith("dtype")
+        if not has_untried_ranks and self._holds_for_other_sizes(bug):
+            self.bugs[failure.key] = bug
+        return None
+
+    def _in_every_probe(self, failure: Failure, world: World) -> Bug | None:
+        runs = self.each_probe(world)
+        versions = [version for run in runs if (version := run.failure_like(failure))]
+        return Bug(versions, [run.probe for run in runs]) if len(versions) == len(runs) else None
+
+    def _other_choices(self, failure: Failure) -> Iterator[World]:
+        """Each of the latest guesses changed alone, and then all of them together."""
+        known = self.run(0, self.world).probe.choices
+        is_about_axes = failure.clash is None or failure.rule == "no-such-axis"
+        counts = {name: known[name].options if is_about_axes else known[name].usual for name in failure.choices}
+        for name in reversed(failure.choices[-_CHOICES_VARIED_ALONE:]):
+            others = set(range(counts[name])) - {self.world.choices.get(name, 0)}
+            yield from (self.world.choosing({name: option}) for option in sorted(others))
+        for option in range(1, max(counts.values())) if len(counts) > 1 else ():
+            yield self.world.choosing({name: option % count for name, count in counts.items()})
+
+    def _is_avoided(self, failure: Failure, other: Outcome) -> bool:
+        """A run that has gone wrong earlier, in a way that no size mends, proves nothing."""
+        if other.failure_like(failure):
+            return False
+        return failure.site.node() in other.passed or not self._is_hopeless(other)
+
+    def _is_hopeless(self, other: Outcome, but_for: Failure | None = None) -> bool:
+        usual = {failure.key for failure in self.run(0, self.world).failures}
+        earlier = other.failures[: other.failures.index(but_for)] if but_for else other.failures
+        has_wrong_rank = any(failure.clash is None and failure.key not in usual for failure in earlier)
+        return has_wrong_rank or (other.is_blocked and but_for is None)
+
+    def _stands(self, failure: Failure, world: World) -> bool:
+        other = self.run(0, world)
+        again = other.failure_like(failure)
+        if again is None:
+            return not self._is_avoided(failure, other)
+        if again.clash in (None, failure.clash) or self._is_hopeless(other, but_for=again):
+            return True
+        bug = self._in_every_probe(again, world)
+        return bug is not None and is_unavoidable(*bug)
+
+    def _rounder(self, failure: Failure) -> World | None:
+        if self.world.is_round or not self.run(0, self.world).probe.sizes:
+            return None
+        is_avoided = self._is_avoided(failure, self.run(ROUND_PROBE, self.world))
+        return self.world._replace(is_round=True) if is_avoided else None
+
+    def _holds_for_other_sizes(self, bug: Bug) -> bool:
+        """Tries odd sizes, other numbers of leading axes, and for a pinned name the size that the failure asks for."""
+        failure, probe = bug.versions[0], bug.probes[0]
+        if not probe.sizes:
+            return True
+        odd = self.run(ODD_PROBE, self.world)
+        if not odd.failures and not odd.is_blocked:
+            return False
+        again = odd.failure_like(failure)
+        if again and offset_of(bug.versions) not in (None, offset_of([*bug.versions, again])):
+            return False
+        if probe.variadic_name and not self.run(BARE_PROBE, self.world).failures:
+            return False
+        for name, sizes in self.world.pins.items():
+            if failure.clash and sizes[0] in failure.clash:
+                wanted = sum(failure.clash) - sizes[0]
+                failures = self.run(0, self.world.pinning({name: [wanted] * PROBES})).failures
+                if all(other.conditions and other.key != failure.key for other in failures):
+                    return False
+        return True
+
+    def _unblocked(self) -> World | None:
+        """A world that gets past the assert or the raise that has ended this one."""
+        runs = self.each_probe(self.world)
+        probe = runs[0].probe
+        if probe.sizes and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
+            return self.world.pinning(pins)
+        for name, choice in list(probe.choices.items())[-1:]:
+            worlds = (self.world.choosing({name: option}) for option in range(choice.usual))
+            return next((world for world in worlds if not self.run(0, world).is_blocked), None)
+        return None
+
+    def fit_sides(self) -> None:
+        """Look for a square input whose flattened map has the size that the code wants.
+
+        Other inputs may fit too, so the world that this finds is good for going on, but not for verdicts.
+        """
+        first = self.run(0, self.world)
+        sides = [name for name, use in first.probe.uses.items() if use == "side" and name not in self.world.pins]
+        failure = next(iter(first.failures), None)
+        if self.bugs or not sides or not failure or not failure.clash or failure.rule not in _FLATTENED:
+            return
+        wanted, side, actual = failure.clash[1], first.probe.sizes[sides[0]], failure.clash[0]
+        low, high = 0, 1 << 13
+        for _ in range(_TRIES_FOR_SIDES):
+            scaled = round(side * (wanted / actual) ** (1 / min(len(sides), 3))) if actual else 2 * side
+            side = scaled if low < scaled < high else (low + high) // 2
+            world = self.world.pinning(dict.fromkeys(sides, [side] * PROBES))
+            failures = self.run(0, world).failures
+            is_too_small = bool(failures) and failures[0].rule == "input-too-small"
+            again = self.run(0, world).failure_like(failure)
+            if again is None and not is_too_small:
+                self.world = world
+                return
+            actual = again.clash[0] if again and again.clash and not is_too_small else 0
+            low, high = (side, high) if actual < wanted else (low, side)
+            if high - low < 2 or self._steps > _STEPS_TO_IMPROVE:
+                return

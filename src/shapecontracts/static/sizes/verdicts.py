@@ -1,0 +1,94 @@
+"""Tells, from one failure as each probe has met it, whether other sizes could have avoided it."""
+
+import math
+from collections.abc import Sequence
+
+from ...rules.operation import UNTOLD, Clash
+from .failures import Failure, Premise
+from .probes import Pins, Probe
+from .words import as_formula, as_term
+
+# Here the two numbers need not be equal, so neither says what the other should be.
+NO_EQUATION = ("no-such-axis", "layer-arguments", "input-too-small")
+_MATTERS_OF_DIVIDING = ("view", "view-size")
+
+
+def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_conditions: bool = True) -> bool:
+    first, clashes = versions[0], [failure.clash for failure in versions if failure.clash]
+    if first.shared & set(probes[0].world.pins):  # what one unknown needed was forced on another
+        return False
+    if len({frozenset(mark for mark in failure.marks if isinstance(mark, Premise)) for failure in versions}) > 1:
+        return False
+    if len(clashes) < len(versions):
+        return not clashes
+    if UNTOLD in clashes:
+        return first.numbers is not None and len({failure.numbers for failure in versions}) == 1
+    ones, others = zip(*clashes, strict=True)
+    if ones == others:
+        return False
+    if len(set(clashes)) == 1 or _never_divides(versions, others):
+        return True
+    # An unknown condition may be just what keeps such sizes out of its branch.
+    if (first.conditions and heeds_conditions) or first.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
+        return False
+    formulas = [as_formula(sizes, probes) for sizes in (ones, others)]
+    if any(first.shared.intersection(formula.names) for formula in formulas if formula):
+        return False
+    if offset_of(versions) is not None:
+        return not first.shared
+    return _ties_axes_of_one_tensor(ones, others, probes) or _needs_equal_names(ones, others, probes)
+
+
+def offset_of(versions: Sequence[Failure]) -> int | None:
+    """By how much two varying sizes differ, if that is the same in every version."""
+    clashes = {failure.clash for failure in versions if failure.clash}
+    offsets = {one - other for one, other in clashes}
+    return offsets.pop() if len(offsets) == 1 < len(clashes) else None
+
+
+def _never_divides(versions: Sequence[Failure], wanted: Sequence[int]) -> bool:
+    """A map of 16 channels never flattens to 1,000 features, whatever its sides."""
+    if len(set(wanted)) > 1 or len({len(failure.flattened) for failure in versions}) > 1:
+        return False
+    axes = zip(*(failure.flattened for failure in versions), strict=True)
+    fixed = math.prod(sizes[0] for sizes in axes if len(set(sizes)) == 1)
+    return fixed > 0 and wanted[0] % fixed != 0
+
+
+def _needs_equal_names(ones: Sequence[int], others: Sequence[int], probes: Sequence[Probe]) -> bool:
+    one, other = as_term(ones, probes), as_term(others, probes)
+    if not (one and other and one.names and other.names):
+        return False
+    if one.names == other.names:
+        return True
+    differing = set(one.names) ^ set(other.names)
+    are_independent = _are_declared(differing, probes[0]) and not probes[0].names_may_be_related
+    return bool(differing) and are_independent and one.factor == other.factor
+
+
+def _are_declared(names: set[str], probe: Probe) -> bool:
+    return all(probe.kinds[name] == "name" and name not in probe.world.pins for name in names)
+
+
+def _ties_axes_of_one_tensor(ones: Sequence[int], others: Sequence[int], probes: Sequence[Probe]) -> bool:
+    """One input may well be twice as high as another. Its channels are not half its own width."""
+    one, other = as_formula(ones, probes), as_formula(others, probes)
+    if not (one and other and one.names and other.names) or set(one.names) & set(other.names):
+        return False
+    names, first = {*one.names, *other.names}, probes[0]
+    is_one_name = "{}" in (one.template, other.template)
+    return is_one_name and _are_declared(names, first) and any(names <= together for together in first.side_by_side)
+
+
+def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe]) -> Pins | None:
+    """The size that one free name must have for two sizes to agree."""
+    pairs = [clash for clash in clashes if clash and clash != UNTOLD]
+    if len(pairs) < len(probes):
+        return None
+    ones, others = zip(*pairs, strict=True)
+    for mine, theirs in ((ones, others), (others, ones)):
+        term = as_term(mine, probes)
+        if term and len(term.names) == 1 and term.names[0] not in probes[0].world.pins and term.factor > 0:
+            if all(size > 0 and size % term.factor == 0 for size in theirs):
+                return {term.names[0]: [size // term.factor for size in theirs]}
+    return None
