@@ -15,7 +15,7 @@ GENERATED_PREFIX = "<shapecontracts"
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _PYTHON = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
 _LAUNCHERS = sysconfig.get_path("scripts")
-_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _MACHINERY = ("torch", "jaxtyping", "beartype", "einops")
 _SYNTHETIC = (GENERATED_PREFIX, "<frozen ", "<@beartype", "<eval_with_key>")
 
@@ -32,7 +32,7 @@ def owner_of(path: str) -> Owner:
         return Owner.MACHINERY
     parts = path.split(os.sep)
     for index, part in enumerate(parts[:-1]):
-        if part in _INSTALL_FOLDERS:
+        if part in INSTALL_FOLDERS:
             return Owner.MACHINERY if parts[index + 1] in _MACHINERY else Owner.LIBRARY
     if path.startswith(_PYTHON) or os.path.dirname(path) == _LAUNCHERS:
         return Owner.MACHINERY
