@@ -1,0 +1,70 @@
+"""What a fake tensor carries besides its shape: that its dtype is a guess, or which failure it was assumed after."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..rules.facts import CLASS_LOSSES, Trait, facts_of
+
+Marks = frozenset[Hashable]
+
+ANY_DTYPE = "any dtype"
+ANY_FLOAT = "any float"  # as a `Float` hint allows
+LAID_OUT = "laid out"  # its strides may be others
+DTYPE_MARKS = frozenset({ANY_DTYPE, ANY_FLOAT})
+_NONE: Marks = frozenset()
+
+
+def marks_of(value: object) -> Marks:
+    return getattr(value, "_sc_marks", _NONE)
+
+
+def all_marks(values: Iterable[object]) -> Marks:
+    return _NONE.union(*map(marks_of, values))
+
+
+def marked(tensor: Tensor, marks: Iterable[Hashable]) -> Tensor:
+    vars(tensor)["_sc_marks"] = frozenset(marks)
+    return tensor
+
+
+def may_be(tensor: Tensor, dtype: torch.dtype) -> bool:
+    """Whether the real tensor may have this dtype."""
+    marks = marks_of(tensor)
+    are_floats = dtype.is_floating_point and tensor.dtype.is_floating_point
+    return dtype == tensor.dtype or ANY_DTYPE in marks or (ANY_FLOAT in marks and are_floats)
+
+
+def marks_after(name: str, tensors: list[Tensor], has_dtype: bool) -> Marks:
+    """The marks of an operation's result. `has_dtype`: one was passed to it."""
+    marks, traits = all_marks(tensors), facts_of(name).traits
+    is_pinned = Trait.ONE_DTYPE in traits and any(marks_of(tensor).isdisjoint(DTYPE_MARKS) for tensor in tensors)
+    if name.startswith("new_") and not has_dtype:
+        return marks
+    if name == "embedding":
+        return (marks - DTYPE_MARKS) | all_marks(tensors[1:])
+    return marks - DTYPE_MARKS if has_dtype or is_pinned or Trait.SETS_DTYPE in traits else marks
+
+
+def wanted_dtypes(name: str, tensors: list[Tensor]) -> list[Any]:
+    """The dtype that suits each of an operation's tensors, for those whose own is a guess. None for any."""
+    sure = [tensor.dtype for tensor in tensors if marks_of(tensor).isdisjoint(DTYPE_MARKS)]
+    floating = next((dtype for dtype in sure if dtype.is_floating_point), torch.float32)
+    if name in ("embedding", "embedding_bag", "one_hot"):
+        return [torch.int64]
+    if name in ("gather", "scatter", "scatter_add", "index_select", "index_add"):
+        return [None, torch.int64, tensors[0].dtype]
+    if name in ("masked_fill", "masked_select"):
+        return [None, torch.bool]
+    if name == "where":
+        return [torch.bool]
+    if name in ("invert", "and", "or"):
+        return [next(iter(sure), torch.bool)] * 2
+    if name in CLASS_LOSSES and len(tensors) > 1:
+        are_probabilities = tensors[0].shape == tensors[1].shape and name == "cross_entropy"
+        return [floating, floating if are_probabilities else torch.int64]
+    facts = facts_of(name)
+    needs_floats = facts.traits & (Trait.ONE_DTYPE | Trait.FLOATS_ONLY) or facts.family.endswith(("norm", "loss"))
+    return [floating] * min(len(tensors), 3) if needs_floats else []
