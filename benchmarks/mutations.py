@@ -6,13 +6,11 @@ Usage: mutations.py FOLDER..., where each folder holds a package's source. No fi
 import ast
 import random
 import sys
-import tempfile
 from pathlib import Path
 
 from timing import print_table
 
-from shapecontracts.static.checker import check_source
-from shapecontracts.static.project import Project, stub_folders
+from shapecontracts.static.workspace import Workspace
 
 AXES = {"transpose", "unsqueeze", "squeeze", "sum", "mean", "permute", "cat", "stack", "flatten", "norm"}
 SIZES = {"view", "reshape", "expand", "repeat", "zeros", "ones", "eye"}
@@ -38,10 +36,9 @@ def mutations(function):
 
 
 def findings_of(path, text=None):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "mutant").write_bytes(text or path.read_bytes())
-        project = Project(stub_folders(folder), {str(path): str(Path(folder, "mutant"))})
-        return check_source(project, project.load(str(path)))
+    workspace = Workspace()
+    workspace.set_text(str(path), text)
+    return workspace.check(str(path))
 
 
 def candidates(path):

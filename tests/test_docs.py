@@ -73,7 +73,7 @@ def test_every_rule_is_in_the_manual():
         re.findall(r'(?:Diagnosis\(|finding_at\([^,]+,|Misfit\([^,]+,|wrong_\w+\(operation,)\s*"([\w-]+)"', source)
     )
     assert len(rules) > 35
-    assert {rule for rule in rules if f"`{rule}`" not in PAGES["rules.md"]} == {"reveal"}  # a note, not a problem
+    assert {rule for rule in rules if f"`{rule}`" not in PAGES["rules.md"]} == set()
 
 
 def test_links_lead_somewhere():

@@ -37,8 +37,8 @@ def test_text_output_in_any_encoding(content, tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("model.py:4: error: größe: axis 0 (n) of result is länge")
     assert lines[1] == "    return x.sum(0)"
-    assert "model.py:6: partly is followed partly: f is not followed" in lines
-    assert lines[-1].startswith("1 finding in 1 file. Functions followed: 0 fully, 2 partly, 1 not at all")
+    assert "model.py:6: partly is followed partly: no call that we could follow gives `f`" in lines
+    assert lines[-1] == "1 finding in 1 file. Followed 2 functions with shape hints (2 partly)."
 
 
 def test_json_and_a_file_that_does_not_parse(tmp_path, capsys):

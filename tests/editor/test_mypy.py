@@ -41,11 +41,11 @@ FILES = {
             Net()(x)
     """,
 }
-# The file, the edit that breaks main.py, and the line there that gets the error.
+# The file, the edit that breaks main.py, and the lines that get an error.
 EDITS = [
-    ("model.py", "batch 4", "batch 55", 4),
-    ("model.py", "Linear(4,", "Linear(66,", 5),
-    ("layers.py", "(8,", "(77,", 5),
+    ("model.py", "batch 4", "batch 55", [("main.py", "4")]),
+    ("model.py", "Linear(4,", "Linear(66,", [("main.py", "5")]),
+    ("layers.py", "(8,", "(77,", [("main.py", "5"), ("model.py", "12")]),  # no input could work
 ]
 
 
@@ -78,9 +78,9 @@ def edit(path, old, new):
 
 def follows_each_edit(project, run):
     assert errors(run()) == []
-    for name, old, new, line in EDITS:
+    for name, old, new, places in EDITS:
         edit(project / name, old, new)
-        assert errors(run()) == [("main.py", str(line), "shape")]
+        assert sorted(errors(run())) == [(*place, "shape") for place in places]
         edit(project / name, new, old)
         assert errors(run()) == []
 
@@ -184,5 +184,5 @@ def test_a_language_server_shows_the_diagnostic(project):
             watchdog.cancel()
             server.kill()
     (error,) = [item for item in diagnostics if item.get("code") == "shape"]
-    assert (error["range"]["start"], error["severity"]) == ({"line": 3, "character": 4}, 1)
+    assert (error["range"]["start"], error["severity"]) == ({"line": 3, "character": 8}, 1)
     assert "axis 1 of x is 5, but must be 4" in error["message"]

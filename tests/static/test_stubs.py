@@ -8,27 +8,19 @@ import runpy
 import pytest
 import torch
 from helpers import ROOT
-from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import shapecontracts as sc
 
 ids, boxes, image = torch.tensor([[1, 1, 0], [2, 0, 2]]), torch.tensor([[0.0, 0, 2, 2]] * 3), torch.rand(2, 3, 8, 6)
-sequences = [torch.ones(3, 4), torch.ones(2, 4)]
 ARGUMENTS = {
     **dict.fromkeys(("nonzero", "argwhere", "unique", "unique_consecutive"), (ids,)),
     "masked_select": (ids, ids[0] > 0),
     "bincount": (ids[0],),
-    "pack_padded_sequence": (torch.ones(3, 2, 4), [3, 2]),
-    "pack_sequence": (sequences,),
-    "pad_packed_sequence": (pack_sequence(sequences),),
     "nms": (boxes, torch.rand(3), 0.5),
     "batched_nms": (boxes, torch.rand(3), ids[0], 0.5),
     "box_area": (boxes,),
     "box_iou": (boxes, boxes[:2]),
     "masks_to_boxes": (image[0] > 0,),
-    **dict.fromkeys(("resize", "center_crop"), (image, [4, 5])),
-    **dict.fromkeys(("hflip", "rgb_to_grayscale"), (image,)),
-    "normalize": (image, [0.5] * 3, [0.5] * 3),
 }
 STUBS = {
     node.name: path
@@ -38,21 +30,16 @@ STUBS = {
 }
 
 
-def as_the_checker_sees(value):
-    return value.data if isinstance(value, PackedSequence) else value
-
-
 @pytest.mark.parametrize("name", STUBS)
 def test_a_stub_describes_the_real_function(name):
     module = ".".join(STUBS[name].relative_to(ROOT / "stubs").with_suffix("").parts).removesuffix(".__init__")
-    pytest.importorskip(module.partition(".")[0])
     stub, real = runpy.run_path(str(STUBS[name]))[name], getattr(importlib.import_module(module), name)
-    result = as_the_checker_sees(real(*ARGUMENTS[name]))
+    result = real(*ARGUMENTS[name])
 
     def stand_in(*args, **kwargs):
         return result
 
     stand_in.__wrapped__ = stub
-    assert sc.contract(stand_in)(*map(as_the_checker_sees, ARGUMENTS[name])) is result
+    assert sc.contract(stand_in)(*ARGUMENTS[name]) is result
     if inspect.isfunction(real) and module != "torch":
         assert set(inspect.signature(stub).parameters) <= set(inspect.signature(real).parameters)

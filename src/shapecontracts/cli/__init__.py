@@ -33,6 +33,8 @@ def _parser() -> argparse.ArgumentParser:
     check = add("check", "find shape bugs in source files, without running them")
     check.add_argument("paths", nargs="+", metavar="path", help="Python files, or folders to search for them")
     check.add_argument("--format", choices=["text", "json"], default="text")
+    check.add_argument("--args", metavar='"..."', help="the command line that the checked script would get")
+    check.add_argument("--no-cache", action="store_true", help="neither read nor write the results of earlier checks")
     check.add_argument("-v", "--verbose", action="store_true", help="say where and why the checker lost track")
 
     trace = add("trace", "print each layer's shapes in a dry run")
@@ -45,8 +47,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _with_args_attached(words: list[str]) -> list[str]:
+    """argparse would take the value in `--args --fast` for an option of ours."""
+    if words[:1] != ["check"] or "--args" not in words[:-1]:
+        return words
+    at = words.index("--args")
+    return [*words[:at], f"--args={words[at + 1]}", *words[at + 2 :]]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = _parser().parse_args(_with_args_attached(list(sys.argv[1:] if argv is None else argv)))
     try:
         status: int = import_module(f"{__name__}.{options.command}").main(options)
     except UsageError as error:

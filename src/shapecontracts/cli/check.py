@@ -2,61 +2,69 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
-import importlib.util
+import gc
 import json
 import os
+import shlex
 import sys
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..dims.display import count
-from ..findings.finding import Finding, Place, finding_at, short_path
-from ..static.project import Project, SettingsError, stub_folders
+from ..findings.finding import Finding, short_path
+from ..static import cache
+from ..static.report import EXTENTS, Coverage, Report
+from ..static.settings import SettingsError
+from ..static.workspace import TorchIsMissing, Workspace, combined
 from . import UsageError
 from .terminal import write
 
-if TYPE_CHECKING:
-    from ..static.checker import Coverage
-
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
-_EXTENTS = ("fully", "partly", "not at all")
+_MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 2, 15
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+_TITLES = {
+    "script": ("script", "scripts"),
+    "forward": ("forward method", "forward methods"),
+    "function": ("function with shape hints", "functions with shape hints"),
+}
 
 
 def main(options: argparse.Namespace) -> int:
     paths = list(dict.fromkeys(file for path in options.paths for file in _python_files(path)))
-    if importlib.util.find_spec("torch") is None:
-        raise UsageError("torch is not installed here, and the shapes are worked out with it")
     try:
-        project = Project(stub_folders(os.getcwd()))
+        arguments = None if options.args is None else shlex.split(options.args)
+    except ValueError as error:
+        raise UsageError(f"--args cannot be split into words: {error}") from None
+    try:
+        folder = None if options.no_cache else cache.usual_folder()
+        workspace = Workspace(os.getcwd(), arguments=arguments, cache_folder=folder)
+        with _rare_collections():
+            report = combined(map(workspace.check, _with_progress(paths)))
     except SettingsError as error:
         raise UsageError(error) from None
-
-    findings: list[Finding] = []
-    coverage: list[Coverage] = []
-    for path in _with_progress(paths):
-        try:
-            source = project.load(path)
-        except (OSError, SyntaxError, ValueError, RecursionError) as error:
-            place = Place(path, getattr(error, "lineno", None) or 1)
-            findings.append(
-                finding_at(place, "unreadable", f"this file cannot be checked: {getattr(error, 'msg', error)}")
-            )
-            continue
-        if project.concerns_tensors(source):
-            from ..static.checker import check_source  # imports torch
-
-            report = check_source(project, source)
-            findings += report.findings
-            coverage += report.coverage
+    except TorchIsMissing:
+        raise UsageError("torch is not installed here, and the shapes are worked out with it") from None
 
     if options.format == "json":
-        print(json.dumps(_as_json(findings, coverage), indent=2))
+        print(json.dumps(_as_json(report), indent=2))
     else:
-        _print(findings, coverage, len(paths), options.verbose)
-    return int(any(finding.severity != "note" for finding in findings))
+        _print(report, len(paths), options.verbose)
+    return int(any(finding.severity != "note" for finding in report.findings))
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Python's collector would take a quarter of the time that importing torch does."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _python_files(path: str) -> Iterator[str]:
@@ -72,7 +80,7 @@ def _python_files(path: str) -> Iterator[str]:
 
 
 def _is_skipped(parent: str, folder: str) -> bool:
-    is_environment = os.path.isfile(os.path.join(parent, folder, "pyvenv.cfg"))
+    is_environment = any(os.path.exists(os.path.join(parent, folder, mark)) for mark in _MARKS_OF_ENVIRONMENTS)
     return is_environment or folder.startswith(".") or folder in _SKIPPED_FOLDERS
 
 
@@ -83,53 +91,70 @@ def _with_progress(paths: list[str]) -> Iterator[str]:
     for index, path in enumerate(paths, 1):
         waited = time.monotonic() - last_shown
         if (has_shown and is_terminal) or waited > (_QUIET_SECONDS if is_terminal else _SECONDS_BETWEEN_LINES):
-            print(
-                f"checking file {index} of {len(paths)}", end="\r" if is_terminal else "\n", file=sys.stderr, flush=True
-            )
+            end = "\r" if is_terminal else "\n"
+            print(f"checking file {index} of {len(paths)}", end=end, file=sys.stderr, flush=True)
             has_shown, last_shown = True, time.monotonic()
         yield path
     if has_shown and is_terminal:
         print(" " * 40, end="\r", file=sys.stderr)
 
 
-def _tally(coverage: "list[Coverage]") -> dict[str, int]:
-    counts = collections.Counter(item.extent for item in coverage)
-    return {extent: counts[extent] for extent in _EXTENTS}  # type: ignore[index]
+def _tally(coverage: Sequence[Coverage], *kinds: str) -> dict[str, int]:
+    counts = collections.Counter(item.extent for item in coverage if item.kind in kinds)
+    return {extent: counts[extent] for extent in EXTENTS}
 
 
-def _print(findings: list[Finding], coverage: "list[Coverage]", files: int, verbose: bool) -> None:
-    for finding in findings:
+def _print(report: Report, files: int, verbose: bool) -> None:
+    for finding in report.findings:
         write(finding, sys.stdout)
-    for item in coverage if verbose else ():
-        if item.loss:
-            place, reason = item.loss
-            write(f"{short_path(place.path)}:{place.line}: {item.name} is followed {item.extent}: {reason}", sys.stdout)
-    tallies = [
-        ", ".join(f"{n} {extent}" for extent, n in _tally(items).items())
-        for items in (coverage, [c for c in coverage if c.is_annotated])
-    ]
-    problems = count(sum(finding.severity != "note" for finding in findings), "finding")
-    print(
-        f"{problems} in {count(files, 'file')}. Functions followed: "
-        f"{tallies[0]} (of those with shape hints: {tallies[1]})."
-    )
+    for item in report.coverage:
+        if item.loss and (item.loss.is_cut_short or (verbose and (item.kind != "function" or item.is_annotated))):
+            place, name = item.loss.place, short_path(item.place.path) if item.kind == "script" else item.name
+            line = f"{short_path(place.path)}:{place.line}: {name} is followed {item.extent}: {item.loss.reason}"
+            write(f"{line}\n    hint: {item.loss.hint}" if item.loss.hint else line, sys.stdout)
+    problems = count(sum(finding.severity != "note" for finding in report.findings), "finding")
+    print(f"{problems} in {count(files, 'file')}. {_summary(report.coverage, verbose)}")
 
 
-def _as_json(findings: list[Finding], coverage: "list[Coverage]") -> dict[str, Any]:
-    def entry(finding: Finding) -> dict[str, Any]:
+def _summary(coverage: Sequence[Coverage], verbose: bool) -> str:
+    counted = [item for item in coverage if item.kind != "function" or item.is_annotated]
+    parts = []
+    for kind, titles in _TITLES.items():
+        tally = _tally(counted, kind)
+        if total := sum(tally.values()):
+            extents = ", ".join(f"{number} {extent}" for extent, number in tally.items() if number)
+            parts.append(f"{count(total, *titles)} ({extents})")
+    advice = "" if verbose or all(item.extent == "fully" for item in counted) else " -v says why."
+    if not counted:
+        return "Nothing was checked: there is no script, forward method or shape hint here."
+    if all(item.extent == "not at all" for item in counted):
+        return f"Nothing was checked: no script or forward method could be followed.{advice}"
+    return f"Followed {', '.join(parts)}.{advice}"
+
+
+def _as_json(report: Report) -> dict[str, Any]:
+    def finding_entry(finding: Finding) -> dict[str, Any]:
         notes = [note._replace(path=short_path(note.path))._asdict() for note in finding.notes]
         return dataclasses.asdict(finding) | {"path": short_path(finding.path), "notes": notes}
 
-    functions = [
-        {
+    def coverage_entry(item: Coverage) -> dict[str, Any]:
+        return {
             "name": item.name,
             "path": short_path(item.place.path),
             "line": item.place.line,
             "followed": item.extent,
             "has_shape_hints": item.is_annotated,
-            "lost_at_line": item.loss and item.loss[0].line,
-            "reason": item.loss and item.loss[1],
+            "lost_at_line": item.loss and item.loss.place.line,
+            "lost_in_path": item.loss and short_path(item.loss.place.path),
+            "reason": item.loss and item.loss.reason,
+            "hint": (item.loss and item.loss.hint) or None,
         }
-        for item in coverage
-    ]
-    return {"findings": list(map(entry, findings)), "followed": _tally(coverage), "functions": functions}
+
+    coverage = report.coverage
+    return {
+        "findings": list(map(finding_entry, report.findings)),
+        "followed": _tally(coverage, "forward", "function"),
+        "functions": [coverage_entry(item) for item in coverage if item.kind != "script"],
+        "scripts": [coverage_entry(item) for item in coverage if item.kind == "script"],
+        "checked": {"scripts": _tally(coverage, "script"), "forwards": _tally(coverage, "forward")},
+    }

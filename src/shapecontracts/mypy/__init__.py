@@ -1,6 +1,5 @@
 """The mypy plugin: `plugins = ["shapecontracts.mypy"]`. It only imports torch once it has a file to check."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -28,8 +27,7 @@ class ShapePlugin(Plugin):
         if self._analyzer is None:
             return self._connect
         # No hook is returned from now on, so that types and other plugins stay exactly as they are.
-        with contextlib.suppress(Exception):  # no fault of ours may crash mypy
-            self._analyses.report(self._analyzer)
+        self._analyses.report(self._analyzer)
         return None
 
     def _connect(self, context: AnalyzeTypeContext) -> Type:

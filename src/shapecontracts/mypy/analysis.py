@@ -1,6 +1,7 @@
 """Runs the checker on a module for mypy, and tells mypy which other files its findings rest on."""
 
 import contextlib
+import functools
 import importlib.util
 import json
 import linecache
@@ -11,9 +12,12 @@ from pathlib import Path
 from mypy.nodes import MypyFile
 from mypy.options import Options
 
+from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at, short_path
 from ..findings.frames import Owner, owner_of
-from ..static.project import Project, SettingsError, digest, stub_folders
+from ..static import cache
+from ..static.settings import SettingsError
+from ..static.workspace import TorchIsMissing, Workspace
 from .internals import SHAPE, SUSPECT, Analyzer
 
 
@@ -25,78 +29,72 @@ class Analyses:
     def __init__(self, options: Options, modules: Callable[[], Mapping[str, MypyFile]]) -> None:
         self._options = options
         self._modules = modules
-        self._shadows = {os.path.abspath(path): shadow for path, shadow in options.shadow_file or ()}
         self._notebook = Path(options.cache_dir, "shapecontracts")  # for each module, the files that were read for it
         self._read: dict[str, list[str]] = {}
-        self._results: dict[str, tuple[dict[str, str], list[Finding]]] = {}
         self._round: object = None
-        self._project: Project | None = None
         self._current: dict[str, list[Finding]] = {}  # the findings that are known to hold in this round
-        self._digests: dict[str, str] = {}
         self._has_complained = False
-        self._setup: list[object] | None = None
+
+    @functools.cached_property
+    def _workspace(self) -> Workspace | SettingsError:
+        try:
+            workspace = Workspace(os.path.dirname(self._options.config_file or "") or os.getcwd(), locate=self._locate)
+        except SettingsError as error:
+            return error
+        self._read_shadows(workspace)
+        return workspace
+
+    def _read_shadows(self, workspace: Workspace) -> None:
+        """Editors hand mypy their unsaved text in files of their own."""
+        for path, shadow in self._options.shadow_file or ():
+            with contextlib.suppress(OSError):  # mypy reports that itself
+                workspace.set_text(path, Path(shadow).read_bytes())
 
     def report(self, analyzer: Analyzer) -> None:
         module = analyzer.module_at_top_level()
         if module is None or not _is_users(module.path):
             return
-        if analyzer.round() is not self._round:
-            self._round, self._project, self._current, self._digests = analyzer.round(), None, {}, {}
         path = os.path.abspath(module.path)
-        if self._options.fine_grained_incremental:
-            analyzer.stamp(module, self._digest(path))
-        if analyzer.ignores_errors():
-            return
-        if path not in self._current:
-            self._current[path] = self._findings(module.fullname, path)
-            if self._options.fine_grained_incremental:
-                for name, other in self._modules().items():
-                    if (
-                        other is not module
-                        and _is_users(other.path)
-                        and os.path.abspath(other.path) in self._read[module.fullname]
-                    ):
-                        analyzer.depend_on(module, name)
-        if self._current[path] and not analyzer.has_reported():
+        with guard(Place(path, 1), "this file", lambda note: self._current.setdefault(path, [note])):
+            self._analyse(analyzer, module, path)
+        if self._current.get(path) and not analyzer.has_reported():
             for finding in self._current[path]:
                 _report(analyzer, finding)
 
-    def _digest(self, path: str) -> str:
-        if path not in self._digests:
-            self._digests[path] = digest(self._shadows.get(path, path))
-        return self._digests[path]
+    def _analyse(self, analyzer: Analyzer, module: MypyFile, path: str) -> None:
+        workspace, is_daemon = self._workspace, self._options.fine_grained_incremental
+        if analyzer.round() is not self._round:
+            self._round, self._current = analyzer.round(), {}
+            if is_daemon and isinstance(workspace, Workspace):
+                workspace.refresh()
+                self._read_shadows(workspace)
+        if is_daemon and isinstance(workspace, Workspace):
+            analyzer.stamp(module, workspace.digest(path))
+        if analyzer.ignores_errors() or path in self._current:
+            return
+        self._current[path] = self._findings(module.fullname, path)
+        read = set(self._read.get(module.fullname, ()))
+        for name, other in self._modules().items() if is_daemon else ():
+            if other is not module and _is_users(other.path) and os.path.abspath(other.path) in read:
+                analyzer.depend_on(module, name)
 
     def _findings(self, name: str, path: str) -> list[Finding]:
-        digests, findings = self._results.get(path, ({path: ""}, []))
-        if any(self._digest(file) != before for file, before in digests.items()):
-            self._read[name] = []
-            findings, read = self._check(name, path)
-            self._results[path] = {file: self._digest(file) for file in (path, *read)}, findings
-            self._read[name] = sorted(read - {path})
-            with contextlib.suppress(OSError):  # the cache may be off
-                self._notebook.mkdir(parents=True, exist_ok=True)
-                (self._notebook / f"{name}.json").write_text(json.dumps(self._read[name]))
-        return findings
-
-    def _check(self, name: str, path: str) -> tuple[list[Finding], set[str]]:
+        workspace = self._workspace
+        if isinstance(workspace, SettingsError):
+            return self._complaint(path, f"shapes are not checked: {workspace}")
         try:
-            project = self._project = self._project or Project(
-                stub_folders(self._settings_folder()), self._shadows, self._locate
-            )
-        except SettingsError as error:
-            return self._complaint(path, f"shapes are not checked: {error}"), set()
-        project.read.clear()
-        source = project.load(path, name)
-        if not project.concerns_tensors(source):
-            return [], set(project.read)
-        if importlib.util.find_spec("torch") is None:
-            return self._complaint(path, "shapes are not checked, as torch is not installed where mypy runs"), set()
-        from ..static.checker import check_source  # imports torch
-
-        return check_source(project, source).findings, set(project.read)
-
-    def _settings_folder(self) -> str:
-        return os.path.dirname(self._options.config_file or "") or os.getcwd()
+            report = workspace.check(path)
+        except TorchIsMissing:
+            return self._complaint(path, "shapes are not checked, as torch is not installed where mypy runs")
+        self._read[name] = [file for file in workspace.files_read(path) if file != path]
+        with contextlib.suppress(OSError):  # the cache may be off
+            self._notebook.mkdir(parents=True, exist_ok=True)
+            (self._notebook / f"{name}.json").write_text(json.dumps(self._read[name]))
+        cut_short = [item for item in report.coverage if item.loss and item.loss.is_cut_short]
+        messages = {
+            item.place: f"{item.name} is not checked to its end: {item.loss.reason}" for item in cut_short if item.loss
+        }
+        return [*report.findings, *(finding_at(at, "budget", text, severity="note") for at, text in messages.items())]
 
     def _complaint(self, path: str, message: str) -> list[Finding]:
         is_first, self._has_complained = not self._has_complained, True
@@ -106,6 +104,12 @@ class Analyses:
         module = self._modules().get(name)
         return os.path.abspath(module.path) if module and _is_users(module.path) else None
 
+    @functools.cached_property
+    def _setup(self) -> list[object]:
+        workspace = self._workspace
+        settings = str(workspace) if isinstance(workspace, SettingsError) else workspace.stub_folders
+        return [importlib.util.find_spec("torch") is not None, settings, *cache.versions()]
+
     def fingerprint(self, name: str, path: str) -> list[object] | None:
         """When this changes, batch mypy checks the module again."""
         if not _is_users(path):
@@ -114,24 +118,20 @@ class Analyses:
             read = self._read[name] if name in self._read else json.loads((self._notebook / f"{name}.json").read_text())
         except (OSError, ValueError):
             read = []
-        if self._setup is None:
-            try:
-                folders = stub_folders(self._settings_folder())
-                stubs = [str(file) for folder in folders[:-1] for file in sorted(Path(folder).rglob("*.pyi"))]
-            except SettingsError as error:
-                stubs = [str(error)]
-            self._setup = [importlib.util.find_spec("torch") is not None, *stubs]
-        return [*self._setup, *map(self._digest, read)]
+        workspace = self._workspace
+        return [*self._setup, *(map(workspace.digest, read) if isinstance(workspace, Workspace) else ())]
 
 
 def _report(analyzer: Analyzer, finding: Finding) -> None:
     """mypy sorts by line, so every note is given for the error's line, and names its own place in its text."""
-    text = Place(finding.path, finding.line).source()
-    full = linecache.getline(finding.path, finding.line).rstrip()
-    span = finding.line, len(full) - len(text), len(full)
+    line = linecache.getline(finding.path, finding.line).rstrip()
+    column = len(line) - len(line.lstrip()) if finding.column is None else finding.column
+    end = finding.end_column if finding.end_line == finding.line and finding.end_column else len(line)
+    span = finding.line, column, end
     code = SUSPECT if finding.severity == "warning" else SHAPE
-    if finding.severity == "note":
-        analyzer.report(*span, finding.message, code, "note")
+    if finding.severity == "note" or finding.rule == "unreadable":  # mypy may parse newer syntax than this Python
+        text = f"{finding.message} ({finding.rule})" if finding.rule == "internal" else finding.message
+        analyzer.report(*span, ": ".join([text, *finding.details]), code, "note")
         return
     analyzer.report(*span, f"{finding.message} ({finding.rule})", code, "error")
     lines = [f"    {line}" for line in finding.details or [finding.source]]

@@ -1,89 +1,100 @@
-"""Checks one file: its own code, then each function. Both front ends start here."""
+"""Checks one file: as a script, and then each function that the script has left unchecked."""
 
 import ast
 import contextlib
 import dataclasses
+import functools
 import re
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
 
 from ..diagnose.calls import unwatched
-from ..findings.finding import Finding, Note, Place
+from ..findings.faults import guard
+from ..findings.finding import Finding, Note, Place, Span, finding_at
 from ..findings.ignores import is_ignored
+from ..findings.sites import Site
 from ..findings.source import Function as FunctionNode
+from ..rules.conversions import dtype_name
 from ..rules.fakes import Fakes
-from .entries import Entry, Run, functions_in
+from .entries import Entry, function_at, functions_in, start
+from .frames import OverBudget, Progress
 from .malformed import malformed_contract, malformed_strings
-from .probes import Pins, Probe
-from .project import Project, Source
-from .state import Failure, Progress
-from .values import OverBudget
-from .verdicts import Verdict, judge
+from .project import Project
+from .report import Coverage, Extent, KnownShape, Loss, Report
+from .run import Run
+from .sizes.failures import worded
+from .sizes.probes import Probe, World
+from .sizes.search import Bug, Outcome, Search
+from .sizes.words import shape_in_words
+from .source import Source
+from .syntax.calls import plan_of
 
+STEPS_FOR_A_FILE = 3_000_000
 _MAKES_TENSORS = re.compile(r"\b(?:randn?|randint|zeros|ones|empty|full|arange|tensor|eye|linspace|reveal_shape)\(")
 _USES_TENSORS = re.compile(r"\b(?:torch|Tensor|nn|F|forward)\b")
+_NOT_REVEALED = 1000  # deeper than any call, so that a known shape wins
 
 
-class Coverage(NamedTuple):
-    """How far a function that deals in tensors was followed, and where and why its shapes were first lost."""
-
-    name: str
-    place: Place
-    extent: Literal["fully", "partly", "not at all"]
-    is_annotated: bool
-    loss: tuple[Place, str] | None
+@functools.cache
+def _fakes() -> Fakes:
+    """One family for the process, so that a library's model is built once."""
+    return Fakes(with_constants=False)
 
 
-@dataclass
-class Report:
-    findings: list[Finding]
-    coverage: list[Coverage]
-
-
-def check_source(project: Project, source: Source) -> Report:
+def check_source(project: Project, source: Source, report: Report, with_shapes: bool) -> None:
     with unwatched():
-        return _FileCheck(project, source).report()
+        _FileCheck(project, source, report, with_shapes).fill_report()
 
 
 class _FileCheck:
-    def __init__(self, project: Project, source: Source) -> None:
-        self.project, self.source = project, source
-        self.fakes = Fakes()
-        self.findings: dict[tuple[int, str], Finding] = {}
+    def __init__(self, project: Project, source: Source, report: Report, with_shapes: bool) -> None:
+        self.project, self.source, self.report, self.with_shapes = project, source, report, with_shapes
+        self.findings: dict[tuple[int, str], tuple[Finding, Place]] = {}
         self.reveals: dict[int, tuple[int, Finding]] = {}
         self.progress: dict[ast.AST, list[Progress]] = {}
-        self.stops: dict[ast.AST | None, str | None] = {}
+        self.really_passed: set[ast.AST] = set()  # the expressions that worked in the script's own run
+        self.annotated: set[ast.AST | None] = set()
+        self.steps = 0
         self.lines = source.text.split("\n")
 
-    def report(self) -> Report:
-        annotated = self._read_declarations()
+    def fill_report(self) -> None:
         entries = list(functions_in(self.source.tree))
-        # Concrete sizes make the best messages, so the code that has them goes first.
+        self._read_declarations(entries)
         self._check(Entry())
-        for entry in sorted(entries, key=lambda entry: entry.node in annotated):
-            if entry.node in annotated or self._is_worth_starting(entry):
-                run = self._check(entry).run
-                if entry.node in annotated and (run.has_options or run.has_read_training):
+        # A model comes after its blocks, and running it covers them. Hints come last, as numbers make plainer messages.
+        last_first = entries[::-1]
+        for entry in sorted(last_first, key=lambda entry: (entry.node in self.annotated, not entry.is_forward)):
+            if self._is_worth_starting(entry):
+                run = self._check(entry)
+                if run and (run.has_options or (run.has_read_training and entry.node in self.annotated)):
                     self._check(entry._replace(with_options=True))
-        found = [*self.findings.values(), *(finding for _, finding in self.reveals.values())]
-        findings = sorted((finding for finding in found if not is_ignored(finding)), key=lambda finding: finding.line)
-        coverage = [self._coverage(entry, entry.node in annotated) for entry in entries]
-        return Report(findings, [item for item in coverage if item is not None])
+        found = [*self.findings.values(), *((finding, None) for _, finding in self.reveals.values())]
+        for finding, root in sorted(found, key=lambda pair: pair[0].line):
+            if not is_ignored(finding):
+                self.report.add(finding, root)
+        self.report.coverage += filter(None, [self._script_coverage(), *map(self._coverage, entries)])
+        elsewhere = (run for runs in self.progress.values() for run in runs if run.source is not self.source)
+        places = {Place(run.source.path, getattr(run.node, "lineno", 0)) for run in elsewhere if _is_full(run)}
+        self.report.followed_elsewhere += sorted(places)
 
-    def _read_declarations(self) -> set[ast.AST | None]:
-        """Reports malformed ones, and gives the functions that have any."""
-        run = Run(self.project, self.source, Probe(0, {}), self.fakes)
-        annotated: set[ast.AST | None] = set()
+    def _guard(self, entry: Entry) -> contextlib.AbstractContextManager[None]:
+        what = "the module's own code" if entry.node is None else f"`{entry.name}`"
+        return guard(Place(self.source.path, getattr(entry.node, "lineno", 1)), what, self._keep)
+
+    def _read_declarations(self, entries: list[Entry]) -> None:
+        """Reports malformed ones, and notes the functions that have any."""
+        run = Run(self.project, self.source, Probe(0, World()), _fakes())
         with run.prepared():
-            with contextlib.suppress(Exception, OverBudget):
-                self._keep(*malformed_strings(run))
-            for entry in functions_in(self.source.tree):
-                run.steps = 0
-                with contextlib.suppress(Exception, OverBudget):  # no fault of ours may stop the check
-                    function = run.function_at(entry)
-                    self._keep(*(malformed_contract(run, function) if function.has_contract else ()))
-                    annotated |= {entry.node} if run.plan_of(function) else set()
-        return annotated
+            with self._guard(Entry()), contextlib.suppress(OverBudget):
+                for finding in malformed_strings(run):
+                    self._keep(finding)
+            for entry in entries:
+                run.outcome.steps = 0
+                with self._guard(entry), contextlib.suppress(OverBudget):
+                    function = function_at(run, entry)
+                    for finding in malformed_contract(run, function) if function.has_contract else ():
+                        self._keep(finding)
+                    if plan_of(run, function):
+                        self.annotated.add(entry.node)
 
     def _text(self, node: FunctionNode) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
@@ -91,55 +102,142 @@ class _FileCheck:
     def _is_worth_starting(self, entry: Entry) -> bool:
         node = entry.node
         assert node is not None
-        is_method = bool(entry.path) and isinstance(entry.path[-1], ast.ClassDef)
-        if is_method:
-            text = self._text(node)
-            return bool(_MAKES_TENSORS.search(text) or (node.name == "__init__" and _USES_TENSORS.search(text)))
-        takes_arguments = any(isinstance(part, ast.arg) for part in ast.walk(node.args))
-        return takes_arguments or not any(run.is_finished and run.is_sure for run in self.progress.get(node, ()))
+        finished = [run for run in self.progress.get(node, ()) if run.is_finished and run.is_sure]
+        if node in self.annotated:
+            return True
+        if entry.is_forward:
+            return not any(map(_is_full, finished))
+        if finished or not entry.is_method:
+            return not finished
+        text = self._text(node)
+        return bool(_MAKES_TENSORS.search(text) or (node.name == "__init__" and _USES_TENSORS.search(text)))
 
-    def _check(self, entry: Entry) -> Verdict:
-        def start(index: int, pins: Pins) -> Run:
-            run = Run(self.project, self.source, Probe(index, dict(pins)), self.fakes)
-            run.start(entry)
-            return run
+    def _check(self, entry: Entry) -> Run | None:
+        if self.steps > STEPS_FOR_A_FILE:
+            self._cut_short(entry, f"its file takes more than {STEPS_FOR_A_FILE:,} steps")
+            return None
+        with self._guard(entry):
+            return self._search(entry)
+        return None
 
-        verdict = judge(start)
-        self._keep(*map(self._brought_home, verdict.failures))
-        self.stops[entry.node] = verdict.run.stop_reason
-        for node, progress in verdict.run.progress:
-            self.progress.setdefault(node, []).append(progress)
-        for finding, depth in verdict.reveals:  # a function's own start shows its names, so the shallowest wins
-            if finding.path == self.source.path and depth < self.reveals.get(finding.line, (2000,))[0]:
-                self.reveals[finding.line] = depth, finding
-        return verdict
+    def _cut_short(self, entry: Entry, reason: str) -> None:
+        node = entry.node or self.source.tree
+        loss = Loss(Place(self.source.path, getattr(node, "lineno", 1)), reason, is_cut_short=True)
+        self.progress.setdefault(node, []).append(Progress(self.source, node, loss=loss))
 
-    def _keep(self, *findings: Finding) -> None:
-        for finding in findings:
-            self.findings.setdefault((finding.line, finding.severity), finding)
+    def _search(self, entry: Entry) -> Run:
+        runs: dict[int, Run] = {}
 
-    def _brought_home(self, failure: Failure) -> Finding:
+        def run_once(probe: Probe) -> Outcome:
+            run = Run(self.project, self.source, probe, _fakes())
+            start(run, entry)
+            self.steps += run.outcome.steps
+            runs[id(run.outcome)] = run
+            return run.outcome
+
+        def each_probe(world: World) -> list[Run]:
+            return [runs[id(outcome)] for outcome in search.each_probe(world)]
+
+        search = Search(run_once, World())
+        search.judge()
+        first = runs[id(search.run(0, World()))]
+        if entry.is_forward:
+            search.fit_sides()
+        last = runs[id(search.run(0, search.world))]
+        for progress in (*first.progress, *(last.progress if last is not first else ())):
+            self.progress.setdefault(progress.node, []).append(progress)
+        if search.is_cut_short:
+            self._cut_short(entry, "a failure could not be confirmed within the budget")
+        if entry.node is None:
+            self.really_passed = last.outcome.passed - {failure.site.node() for failure in last.outcome.failures}
+            for finding in first.notes:
+                self._keep(finding)
+        for bug in list(self._real_bugs(entry, search, Search(run_once, World(forgets_defaults=True)))):
+            self._keep_bug(bug)
+        if first.reveals:
+            self._keep_reveals(each_probe(World()))
+            self._keep_reveals(each_probe(search.world))
+        if self.with_shapes:
+            self._keep_shapes(each_probe(search.world))
+        return last
+
+    def _real_bugs(self, entry: Entry, search: Search, without_defaults: Search) -> Iterator[Bug]:
+        """Real calls outrank made-up ones, and a default that no call uses is no bug."""
+        bugs = search.bugs
+        if entry.node is not None and entry.node not in self.annotated:
+            bugs = {key: bug for key, bug in bugs.items() if bug.versions[0].site.node() not in self.really_passed}
+        rests_on_defaults = bool(bugs) and search.run(0, World()).used_defaults
+        if rests_on_defaults:
+            without_defaults.judge()
+        return (bug for key, bug in bugs.items() if not rests_on_defaults or key in without_defaults.bugs)
+
+    def _keep(self, finding: Finding, root: Place | None = None) -> None:
+        self.findings.setdefault((finding.line, finding.severity), (finding, root or Place(finding.path, finding.line)))
+
+    def _keep_bug(self, bug: Bug) -> None:
         """A failure in another file is this file's finding, since it is this file's sizes that don't fit."""
-        finding, place = failure.finding, failure.in_entry_file
-        if finding.path == self.source.path or is_ignored(finding):
-            return finding
-        notes = (Note(finding.path, finding.line, "it goes wrong here"), *finding.notes)[:2]
-        return dataclasses.replace(finding, path=place.path, line=place.line, source=place.source(), notes=notes)
+        finding = worded(bug.versions, bug.probes)
+        if finding is None or is_ignored(finding):
+            return
+        root = Place(finding.path, finding.line)
+        if any(root == known and finding.severity == kept.severity for kept, known in self.findings.values()):
+            return
+        if finding.path != self.source.path:
+            notes = (Note(*root, "it goes wrong here"), *finding.notes)[:2]
+            home = finding_at(bug.versions[0].home.span(), finding.rule, finding.message, severity=finding.severity)
+            finding = dataclasses.replace(home, details=finding.details, notes=notes, fix=finding.fix)
+        self._keep(finding, root)
 
-    def _coverage(self, entry: Entry, is_annotated: bool) -> Coverage | None:
+    def _keep_reveals(self, runs: list[Run]) -> None:
+        """A function's own start shows its names, so the shallowest call wins."""
+        for node, (_, depth) in runs[0].reveals.items():
+            shapes = [shape for run in runs if (shape := run.reveals.get(node, (None,))[0]) is not None]
+            words = shape_in_words(shapes, [run.probe for run in runs]) if len(shapes) == len(runs) else None
+            message = "Revealed shape is unknown" if words is None else f'Revealed shape is "{" ".join(words)}"'
+            finding = finding_at(Site(self.source.path, node).span(), "reveal", message, severity="note")
+            depth = _NOT_REVEALED if words is None else depth
+            if finding.line not in self.reveals or depth < self.reveals[finding.line][0]:
+                self.reveals[finding.line] = depth, finding
+
+    def _keep_shapes(self, runs: list[Run]) -> None:
+        for node in runs[0].shapes:
+            span = Site(self.source.path, node).span()
+            for versions in zip(*(run.shapes.get(node, ()) for run in runs), strict=False):
+                words = shape_in_words([shape for shape, _ in versions], [run.probe for run in runs])
+                if words is not None and isinstance(span, Span):
+                    known = self.report.shapes.setdefault(span, [])
+                    if (shape := KnownShape(words, dtype_name(versions[0][1]))) not in known:
+                        known.append(shape)
+
+    def _best(self, node: ast.AST) -> Progress:
+        attempts = self.progress.get(node, [])
+        return max(attempts, key=lambda run: (_is_full(run), run.operations), default=Progress(self.source, node))
+
+    def _script_coverage(self) -> Coverage | None:
+        best, place = self._best(self.source.tree), Place(self.source.path, 1)
+        if not (self.source.has_main_guard or best.loss or best.has_called_layers):
+            return None
+        if _is_full(best) and best.operations:
+            return Coverage("the script", "script", place, "fully")
+        loss = best.loss or Loss(place, "no tensor of known shape is reached")
+        return Coverage("the script", "script", place, _extent(best), False, loss)
+
+    def _coverage(self, entry: Entry) -> Coverage | None:
         node = entry.node
         assert node is not None
-        attempts = self.progress.get(node, [])
-        best = max(
-            attempts,
-            key=lambda run: (run.is_finished and not run.losses and bool(run.operations), run.operations),
-            default=Progress(),
-        )
-        if not (is_annotated or best.operations or _USES_TENSORS.search(self._text(node))):
+        best, is_annotated, place = self._best(node), node in self.annotated, Place(self.source.path, node.lineno)
+        is_cut_short = best.loss and best.loss.is_cut_short
+        if not (is_annotated or best.operations or is_cut_short or _USES_TENSORS.search(self._text(node))):
             return None
-        name, place = ".".join(part.name for part in (*entry.path, node)), Place(self.source.path, node.lineno)
-        if best.is_finished and not best.losses and (best.operations or is_annotated):
-            return Coverage(name, place, "fully", is_annotated, None)
-        reason = self.stops.get(node) or "no tensor of known shape reaches it"
-        extent: Literal["partly", "not at all"] = "partly" if best.operations else "not at all"
-        return Coverage(name, place, extent, is_annotated, best.losses[0] if best.losses else (place, reason))
+        item = Coverage(entry.name, "forward" if entry.is_forward else "function", place, "fully", is_annotated)
+        if _is_full(best) and (best.operations or is_annotated or entry.is_forward):
+            return item
+        return item._replace(extent=_extent(best), loss=best.loss or Loss(place, "no tensor of known shape reaches it"))
+
+
+def _is_full(progress: Progress) -> bool:
+    return progress.is_finished and progress.loss is None
+
+
+def _extent(progress: Progress) -> Extent:
+    return "partly" if progress.operations else "not at all"

@@ -2,33 +2,42 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..contracts.nodes import ANYTHING, Array, Each, Either, Fields, Items, Node, Plain, has_shape
+from ..contracts.nodes import ANYTHING, Array, Each, Either, Items, Node, Plain, has_shape
 from ..contracts.plan import Options, Plan, make_plan
 from ..contracts.report import RESULT, describe_misfit
 from ..contracts.walk import Claims, Misfit, Walker
+from ..diagnose.declared import with_history
 from ..dims.expressions import evaluate
 from ..dims.matching import Bindings, Claim, Conflict, Given, likeliest, solve
 from ..dims.notation import Axis
 from ..dims.signature import parse_signature
-from ..findings.errors import ContractError
-from ..findings.finding import Place, finding_at
-from ..rules.declared import describe_breach
+from ..findings.errors import ContractError, ShapeError
+from ..findings.finding import Finding, Place, finding_at
+from ..rules.declared import Breach, describe_breach
 from ..rules.operation import Clash
+from . import kernels
 from .hints import sole_arm
-from .probes import Kind
-from .state import State
-from .values import NUMBER, UNKNOWN, Unknown
+from .marks import ANY_DTYPE, ANY_FLOAT, all_marks, marked, may_be
+from .sizes.failures import Failure
+from .sizes.probes import Kind
+from .sizes.size import is_whole
+from .values.unknown import Number, Undecided, Unknown
+
+if TYPE_CHECKING:
+    from .run import Run
 
 Parameter = inspect.Parameter
 _USUAL_DTYPES = (torch.float32, torch.int64, torch.bool, torch.uint8, torch.complex64)
 
 
+@functools.lru_cache(maxsize=4096)
 def written_parameters(arguments: ast.arguments) -> dict[str, tuple[Parameter, ast.expr | None]]:
     """Each parameter, without its default, and its annotation."""
     groups = (
@@ -59,80 +68,141 @@ class _KnownParts(Walker):
     def walk(self, node: Node, value: Any, label: str, claims: Claims) -> Misfit | None:
         if isinstance(node, Either) and any(arm is ANYTHING for arm in node.arms):
             return None
-        is_known = isinstance(value, torch.Tensor | tuple | list | dict) or isinstance(node, Fields)
-        if not is_known or isinstance(value, Unknown) or isinstance(node, Plain):
+        if not isinstance(value, torch.Tensor | tuple | list | dict) or isinstance(node, Plain):
             return None
         try:
             misfit = super().walk(node, value, label, claims)
-        except ContractError:  # a `{value}` that we don't know
-            assert isinstance(node, Array)
+        except (ContractError, Undecided):  # a `{value}` that we don't know
+            if not isinstance(node, Array) or not isinstance(value, torch.Tensor):
+                return None
             claims.append(Claim(label, node.dims.without_values(), tuple(value.shape), {}, value))
             return None
-        return misfit if misfit and misfit.rule == "contract-dtype" else None
+        if misfit is None or misfit.rule != "contract-dtype":
+            return None
+        if not any(may_be(misfit.value, getattr(torch, name, torch.qint8)) for name in misfit.wanted_dtypes):
+            return misfit
+        if not isinstance(node, Array):
+            return None
+        return self.walk(Array(node.text, node.classes, node.dims, None), value, label, claims)
+
+
+class _Readable:
+    """Lets `{self.cfg.width}` read through the interpreter's objects."""
+
+    def __init__(self, run: "Run", value: Any) -> None:
+        vars(self).update(_sc_run=run, _sc_value=value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return _readable(self._sc_run, self._sc_run.attribute(self._sc_value, name))
+
+    def __getitem__(self, index: Any) -> Any:
+        return _readable(self._sc_run, self._sc_run.item(self._sc_value, index))
+
+
+def _readable(run: "Run", value: Any) -> Any:
+    value = run.current(value)
+    return value if isinstance(value, int | float | torch.Tensor) else _Readable(run, value)
+
+
+class _Arguments(dict[str, Any]):
+    def __init__(self, run: "Run", arguments: Mapping[str, Any]) -> None:
+        super().__init__(arguments)
+        self._run = run
+
+    def __getitem__(self, name: str) -> Any:
+        return _readable(self._run, super().__getitem__(name))
 
 
 class DeclaredCall:
     """One call of something with declared shapes."""
 
-    def __init__(self, state: State, plan: Plan, arguments: Mapping[str, Any], declared_at: Place | None) -> None:
-        self.state, self.plan, self.arguments, self.declared_at = state, plan, arguments, declared_at
+    def __init__(self, run: "Run", plan: Plan, arguments: Mapping[str, Any], declared_at: Place | None) -> None:
+        self.run, self.plan, self.arguments, self.declared_at = run, plan, arguments, declared_at
         self.claims: Claims = []
-        self.given: Given = given_sizes(plan, arguments)
+        self.given: Given = given_sizes(run, plan, arguments)
         self.is_broken = False
 
     def enter(self, texts: Mapping[str, str]) -> None:
         """Check the arguments. `texts` spells them as the caller does."""
         passed = [(argument.node, self.arguments.get(argument.name), argument.name) for argument in self.plan.arguments]
         self.claims = self.check(passed, texts)
-        self.state.watcher.names.entered(self, self._picked(self.claims))
+        self.run.watcher.names.entered(self, self._picked(self.claims))
 
     def check_result(self, result: Any, text: str) -> None:
         self.check([(self.plan.result, result, RESULT)], {RESULT: text})
 
     def leave(self, result: Any) -> Any:
         """Name the result's axes. If it is unknown or wrong, the declaration may tell what it should be."""
-        claims: Claims = []
-        _KnownParts(self.arguments, shapes_only=True).walk(self.plan.result, result, RESULT, claims)
-        is_wrong = not solve([*self.claims, *claims], [Bindings(self.given)])
-        if isinstance(result, Unknown) or is_wrong or self.is_broken:
-            result, claims = UNKNOWN if self.is_broken or is_wrong else self.declared_result(), []
-        self.state.watcher.names.left(self, self._picked(claims))
+        claims, _ = self._claims([(self.plan.result, result, RESULT)])
+        if self.is_broken or not solve([*self.claims, *claims], [Bindings(self.given)]):
+            result, claims = self.run.unknown(f"{self.plan.title} breaks its contract"), []
+        elif isinstance(result, Unknown) and not isinstance(self.plan.result, Either):
+            made = self.made(self.plan.result, names_sizes=False)
+            result = result if isinstance(made, Unknown) else made
+        self.run.watcher.names.left(self, self._picked(claims))
         return result
 
-    def declared_result(self) -> Any:
+    def made(self, node: Node, names_sizes: bool) -> Any:
+        """A value that fits a hint, with the sizes that this call has given to names."""
         states = solve(self.claims, [Bindings(self.given)])
-        if len(states) != 1 or isinstance(self.plan.result, Either):
-            return UNKNOWN
-        return Maker(self.state, self.arguments, dict(states[0].sizes), "data").make(self.plan.result)
+        if len(states) != 1:
+            return self.run.unknown("its declared sizes are open")
+        return Maker(self.run, self.arguments, dict(states[0].sizes), "data", names_sizes).make(node)
 
     def _picked(self, claims: Claims) -> list[Claim]:
         return likeliest(claims, Bindings(self.given))
 
-    def check(self, values: list[tuple[Node, Any, str]], texts: Mapping[str, str]) -> Claims:
+    def _claims(self, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
         claims: Claims = []
-        walker, state = _KnownParts(self.arguments, shapes_only=True), self.state
-        misfit = next(filter(None, [walker.walk(node, value, label, claims) for node, value, label in values]), None)
-        place, notes = state.site().place(), [(self.declared_at, "the contract is declared here")]
-        if misfit and state.watcher.on_fakes:
-            message, details, fix = describe_misfit(misfit, texts.get(misfit.label, misfit.label))
-            state.fail(
-                finding_at(place, misfit.rule, f"{self.plan.title}: {message}", details=details, notes=notes, fix=fix),
-                None,
-            )
+        walker = _KnownParts(_Arguments(self.run, self.arguments), shapes_only=True)
+        misfits = [walker.walk(node, _as_walked(self.run, value), label, claims) for node, value, label in values]
+        return claims, next(filter(None, misfits), None)
+
+    def check(self, values: list[tuple[Node, Any, str]], texts: Mapping[str, str]) -> Claims:
+        claims, misfit = self._claims(values)
+        if misfit and not (self.run.watcher.floats_are_open and misfit.value.is_floating_point()):
+            self._wrong_dtype(misfit, texts.get(misfit.label, misfit.label))
         if self.is_broken or solve([*self.claims, *claims], [Bindings(self.given)]):
             return claims
         self.is_broken = True
-        labels = {claim.label for claim in self._picked(claims)}
-        breach = describe_breach(
-            self._picked([*self.claims, *claims]),
-            self.given,
-            spell=lambda claim: texts.get(claim.label, claim.label),
-            editable=lambda claim: claim.label in labels,
-        )
-        message = f"{self.plan.title}: {breach.message}"
-        finding = finding_at(place, "contract-shape", message, details=breach.details, notes=notes, fix=breach.fix)
-        state.fail(state.watcher.names.refined(finding, breach), _clash(breach.conflict))
+        self._wrong_shape(claims, texts)
         return []
+
+    def _finding(self, site: Any, rule: str, message: str, details: Any, fix: str | None) -> Finding:
+        notes = [(self.declared_at, "the contract is declared here")]
+        return finding_at(site.span(), rule, f"{self.plan.title}: {message}", details=details, notes=notes, fix=fix)
+
+    def _wrong_dtype(self, misfit: Misfit, text: str) -> None:
+        finding = self._finding(self.run.site(), misfit.rule, *describe_misfit(misfit, text))
+        self.run.fail(Failure(misfit.rule, None, None, lambda _: finding), (ShapeError,))
+
+    def _wrong_shape(self, new: Claims, texts: Mapping[str, str]) -> None:
+        site, watcher = self.run.site(), self.run.watcher
+        labels, claims = {claim.label for claim in self._picked(new)}, self._picked([*self.claims, *new])
+
+        def described(claims: Any, given: Given) -> Breach:
+            return describe_breach(claims, given, lambda c: texts.get(c.label, c.label), lambda c: c.label in labels)
+
+        conflict = described(claims, self.given).conflict
+        stored = self.run.attribute_holding(conflict.claim.array)
+
+        def render(facts: Any) -> Finding:
+            breach = described(*facts[:2])
+            finding = self._finding(site, "contract-shape", breach.message, breach.details, breach.fix)
+            return with_history(finding, breach, facts[2], stored, site)
+
+        facts = claims, self.given, watcher.records.describe(conflict.claim.array, {})
+        marks = all_marks(claim.array for claim in claims)
+        self.run.fail(Failure("contract-shape", _clash(conflict), facts, render, marks=marks), (ShapeError,))
+
+
+def _as_walked(run: "Run", value: Any, depth: int = 4) -> Any:
+    value = run.current(value)
+    if type(value) in (list, tuple) and depth:
+        return type(value)(_as_walked(run, item, depth - 1) for item in value)
+    return value
 
 
 def _clash(conflict: Conflict) -> Clash:
@@ -143,57 +213,87 @@ def _clash(conflict: Conflict) -> Clash:
     return next(((a, b) for a, b in zip(actual, expected, strict=True) if a != b), None)
 
 
-def given_sizes(plan: Plan, arguments: Mapping[str, Any]) -> Given:
-    owner = arguments.get(plan.sizes[0]) if plan.sizes else None
-    for attribute in plan.sizes[1:]:
-        owner = getattr(owner, attribute, None)
-    found = ((name, getattr(owner, name, None)) for name in plan.names)
-    return {name: (size, f"{'.'.join(plan.sizes)}.{name}") for name, size in found if type(size) is int}
+def given_sizes(run: "Run", plan: Plan, arguments: Mapping[str, Any]) -> Given:
+    if not plan.sizes:
+        return {}
+    owner = functools.reduce(run.attribute, plan.sizes[1:], arguments.get(plan.sizes[0]))
+    found = {name: run.attribute(owner, name) for name in plan.names}
+    return {name: (int(size), f"{'.'.join(plan.sizes)}.{name}") for name, size in found.items() if is_whole(size)}
+
+
+def inner_call(run: "Run", title: str, sizes: Mapping[str, int]) -> DeclaredCall:
+    """For a shape that is declared inside a function, with the names of the running call."""
+    call = DeclaredCall(run, Plan(title, ()), {**run.frame.scope.names, **sizes}, None)
+    enclosing = run.frame.contract
+    call.claims = enclosing.claims if enclosing else []
+    call.given = {
+        **(enclosing.given if enclosing else {}),
+        **{name: (size, "this call") for name, size in sizes.items()},
+    }
+    call.is_broken = not solve(call.claims, [Bindings(call.given)])
+    return call
+
+
+def declared_value(run: "Run", hint: Node, value: Any, target: str, text: str) -> Any:
+    """The value of `target: hint = text`. It is checked if it is known, and else taken to be as declared."""
+    call = inner_call(run, run.frame.function.name if run.frame.function else "the assignment", {})
+    if not isinstance(value, Unknown):
+        call.check([(hint, value, target)], {target: text})
+        return run.unknown(f"`{target}` breaks its hint") if call.is_broken else value
+    made = value if isinstance(hint, Either) else call.made(hint, names_sizes=True)
+    return value if isinstance(made, Unknown) else made
 
 
 class Maker:
     """Makes fake values that fit hints. Names missing from `sizes` get probe sizes of the given kind."""
 
-    def __init__(self, state: State, arguments: Mapping[str, Any], sizes: dict[str, Any], kind: Kind) -> None:
-        self.state, self.arguments, self.sizes, self.kind = state, arguments, sizes, kind
+    def __init__(
+        self, run: "Run", arguments: Mapping[str, Any], sizes: dict[str, Any], kind: Kind, names_sizes: bool = True
+    ) -> None:
+        self.run, self.arguments, self.sizes, self.kind = run, arguments, sizes, kind
+        self._names_sizes = names_sizes
+        self._made = 0
 
     def make(self, node: Node) -> Any:
         node = sole_arm(node)
+        self._made += 1
         if isinstance(node, Items) and not node.leading_only:
             return tuple(map(self.make, node.items))
-        if isinstance(node, Each) or not isinstance(node, Array):
-            return NUMBER if node.classes in ((int,), (float,)) else UNKNOWN
-        if not node.classes and not node.text.startswith("a tensor"):
-            return UNKNOWN
-        try:
-            shape = [size for axis in node.dims.axes for size in self._sizes(axis, node)]
-            self.state.probe.side_by_side.append({axis.name for axis in node.dims.axes if axis.name})
-            allowed = node.dtypes.of_torch if node.dtypes else frozenset()
-            dtype = next((dtype for dtype in (*_USUAL_DTYPES, *sorted(allowed, key=str)) if dtype in allowed), None)
-            if dtype is None or (torch.float32 in allowed and torch.int64 in allowed):
-                self.state.relax_dtypes()
-            return torch.empty(shape, dtype=dtype)
-        except Exception:  # a size that is unknown, negative or too large
-            return UNKNOWN
+        is_tensor = isinstance(node, Array) and (node.classes or node.text.startswith("a tensor"))
+        if is_tensor and isinstance(node, Array):
+            # A size may be unknown, negative or too large.
+            with contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError, RuntimeError):
+                return self._tensor(node)
+        kind = Number if node.classes in ((int,), (float,)) and not isinstance(node, Each) else Unknown
+        return self.run.unknown(f"no tensor can be made from the hint {node.text}", kind, f"#{self._made}")
+
+    def _tensor(self, node: Array) -> torch.Tensor:
+        shape = [size for position, axis in enumerate(node.dims.axes) for size in self._sizes(axis, node, position)]
+        self.run.probe.side_by_side.append({axis.name for axis in node.dims.axes if axis.name})
+        allowed = node.dtypes.of_torch if node.dtypes else frozenset()
+        dtype = next((dtype for dtype in (*_USUAL_DTYPES, *sorted(allowed, key=str)) if dtype in allowed), None)
+        tensor = torch.empty(kernels.concrete(self.run, shape), dtype=dtype)
+        if dtype is None or {torch.float32, torch.int64} <= allowed:
+            return marked(tensor, [ANY_DTYPE])
+        return marked(tensor, [ANY_FLOAT] if {torch.float32, torch.float64} <= allowed else [])
 
     def _name(self, name: str) -> int:
-        if name not in self.sizes:
-            self.sizes[name] = (
-                self.state.fresh_size() if self.kind == "data" else self.state.probe.size(name, self.kind)
-            )
+        if name not in self.sizes and self.kind == "data":
+            self.sizes[name] = self.run.assumptions.free_size(name, label=name if self._names_sizes else "")
+        elif name not in self.sizes:
+            self.sizes[name] = self.run.probe.size(name, self.kind)
         size: int = self.sizes[name]
         return size
 
-    def _sizes(self, axis: Axis, node: Array) -> tuple[int, ...]:
+    def _sizes(self, axis: Axis, node: Array, position: int) -> tuple[int, ...]:
+        if axis.variadic and self.kind == "data":
+            return tuple(self.sizes[axis.name or ""].shape)
         if axis.variadic:
-            return (
-                tuple(self.sizes[axis.name or ""].shape)
-                if self.kind == "data"
-                else self.state.probe.variadic(axis.name or "...")
-            )
+            return self.run.probe.variadic(axis.name or "...")
         if axis.expr is not None:
-            values = {part.leaf: evaluate(part.operands[0], self.arguments, {}) for part in node.dims.values}
+            arguments = _Arguments(self.run, self.arguments)
+            values = {part.leaf: evaluate(part.operands[0], arguments, {}) for part in node.dims.values}
             return (int(evaluate(axis.expr, {name: self._name(name) for name in axis.needs}, values)),)
         if axis.name is not None:
             return (self._name(axis.name),)
-        return (self.state.fresh_size() if axis.size is None else axis.size,)
+        return (self.run.assumptions.free_size(f"#{self._made}.{position}") if axis.size is None else axis.size,)

@@ -1,26 +1,32 @@
-"""Starts the interpreter on a module's own code or on one function, making up the arguments."""
+"""Starts a run: on a module's own code, or on one function with made-up arguments."""
 
 import ast
-import contextlib
-import warnings
 from collections.abc import Iterator
+from inspect import Parameter
 from typing import Any, NamedTuple
 
-import torch
+from torch import nn
 
 from ..contracts.nodes import ANYTHING, Either, Every, Node, has_shape
 from ..findings.finding import Place
 from ..findings.source import Function as FunctionNode
-from ..rules.fakes import Fakes
+from ..rules.constructors import parameters_of
 from .declared import Maker, given_sizes, written_parameters
-from .hints import NONE, OfClass, read_hint, sole_arm
-from .probes import LOOKS_LIKE_A_SIZE, Probe
-from .project import Project, Source, attributes_changed_by
-from .state import STEPS, Frame
-from .statements import Interpreter
-from .values import NUMBER, UNKNOWN, Bound, Class, Dead, Function, Instance, OverBudget, Scope, StandIn
+from .frames import Dead, OverBudget, Progress, Scope, Stop
+from .heap import Variables
+from .hints import NONE, OfClass, hints_of, read_hint, sole_arm
+from .report import Loss
+from .run import STEPS, Run
+from .sizes.size import is_whole
+from .source import changed_paths, stored_names
+from .syntax.calls import plan_of, run_function
+from .syntax.definitions import bare_function
+from .syntax.names import lookup
+from .values.classes import Class
+from .values.functions import Bound, Function
+from .values.unknown import Number, Unknown
 
-_CONFIGS = ("cfg", "config", "conf", "args", "opt", "hparams")
+_DEEPEST_CONFIG = 3
 
 
 class Entry(NamedTuple):
@@ -29,6 +35,18 @@ class Entry(NamedTuple):
     node: FunctionNode | None = None
     path: tuple[ast.ClassDef | FunctionNode, ...] = ()
     with_options: bool = False  # pass the optional tensors too, and be in eval mode
+
+    @property
+    def name(self) -> str:
+        return ".".join(part.name for part in (*self.path, self.node) if part)
+
+    @property
+    def is_method(self) -> bool:
+        return bool(self.path) and isinstance(self.path[-1], ast.ClassDef)
+
+    @property
+    def is_forward(self) -> bool:
+        return self.is_method and self.node is not None and self.node.name == "forward"
 
 
 def functions_in(scope: ast.AST, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
@@ -39,177 +57,173 @@ def functions_in(scope: ast.AST, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
             yield from functions_in(child, (*path, child) if isinstance(child, FunctionNode | ast.ClassDef) else path)
 
 
-class Run(Interpreter):
-    has_options = False
-    stop_reason: str | None = None
-    is_blocked = False  # an assert or a raise has ended the run
-
-    def __init__(self, project: Project, source: Source, probe: Probe, fakes: Fakes) -> None:
-        super().__init__(project, source, probe, fakes)
-        self.source = source
-
-    @contextlib.contextmanager
-    def prepared(self) -> Iterator[None]:
-        with self.fakes.active(), torch.no_grad(), warnings.catch_warnings(), self.watcher.watching():
-            warnings.simplefilter("ignore")
-            yield
-
-    def start(self, entry: Entry) -> None:
-        with self.prepared():
-            try:
-                if entry.node is None:
-                    self.execute(self.source.tree.body)
-                else:
-                    self._run_function(entry)
-            except Dead:
-                self.is_blocked = True
-                self._stopped("it ends in a raise or a failed assert for the sizes tried")
-            except OverBudget:
-                self._stopped(f"it takes more than {STEPS} steps")
-            except Exception as error:  # a fault of ours, which must not become the user's
-                self._stopped(f"the checker failed ({type(error).__name__}: {error})")
-
-    def _stopped(self, reason: str) -> None:
-        for node, progress in self.progress:
-            if not progress.is_finished:
-                progress.losses.append((Place(self.source.path, getattr(node, "lineno", 0)), reason))
-        self.stop_reason = reason
-
-    def function_at(self, entry: Entry) -> Function:
-        """The locals of the functions around it are unknown."""
-        assert entry.node is not None
-        scope, owner = self.scope_of(self.source), None
-        for outer in entry.path:
-            if isinstance(outer, ast.ClassDef):
-                known = self.lookup(outer.name, scope)
-                with self.within(Frame(scope)):
-                    owner = known if isinstance(known, Class) and known.node is outer else self.define_class(outer)
-            else:
-                names = [
-                    getattr(n, "arg", None)
-                    or getattr(n, "name", None)
-                    or (isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store) and n.id)
-                    for n in ast.walk(outer)
-                    if n is not outer
-                ]
-                scope, owner = (
-                    Scope(self.source, scope, {name: UNKNOWN for name in names if isinstance(name, str)}),
-                    None,
-                )
-        with self.within(Frame(scope)):
-            return self.bare_function(entry.node, owner)[0]
-
-    def _run_function(self, entry: Entry) -> None:
-        function = self.function_at(entry)
-        self.training = not entry.with_options
-        arguments: dict[str, Any] = {}
-        parameters = list(written_parameters(function.node.args))
-        if function.owner and function.binding != "staticmethod" and parameters:
-            if function.title.endswith(".__init__"):
-                self._made_up(function.owner, report=True)
-                return
-            is_shaped = has_shape(self.hints_of(function)[parameters[0]])
-            receiver = (
-                function.owner
-                if function.binding == "classmethod"
-                else UNKNOWN
-                if is_shaped
-                else self._made_up(function.owner)
-            )
-            arguments[parameters[0]] = receiver
-            if isinstance(receiver, StandIn):  # so that messages give its layers' paths
-                self.watcher.calls.push(receiver, (), {})
-        self.frame.node = None
-        self.run_function(function, self._arguments(function, arguments, entry.with_options))
-
-    def _arguments(
-        self, function: Function, given: dict[str, Any], with_options: bool, settings: bool = False
-    ) -> dict[str, Any]:
-        """With `settings`, as for a constructor, ints that have no default are taken as sizes."""
-        plan, hints = self.plan_of(function), self.hints_of(function)
-        declared = {argument.name: argument.node for argument in plan.arguments} if plan else {}
-        dims = " ".join(array.dims.text for array in plan.arrays()) if plan else ""
-        arguments = dict(given)
-        for name, (parameter, annotation) in written_parameters(function.node.args).items():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                arguments[name] = UNKNOWN if not settings else () if parameter.kind is parameter.VAR_POSITIONAL else {}
-            elif name not in arguments and name not in declared:
-                is_size = settings or f"{{{name}}}" in dims or name in dims.split()
-                hint = hints[name] if annotation else None
-                arguments[name] = (
-                    function.defaults[name] if name in function.defaults else self._setting(name, hint, is_size)
-                )
-        if not settings and any(type(value) is int and value == 0 for value in function.defaults.values()):
-            self.probe.names_may_be_related = True
-        known = {name: size for name, (size, _) in given_sizes(plan, arguments).items()} if plan else {}
-        maker = Maker(self, arguments, known, "name")
-        unions = [name for name, node in declared.items() if isinstance(node, Either) and sole_arm(node) is ANYTHING]
-        if len(unions) == 1:  # with more, we couldn't tell which arms go together
-            arms = [arm for arm in declared[unions[0]].children() if has_shape(arm)]
-            declared[unions[0]], self.has_options = arms[-with_options], True
-        for name, node in declared.items():
-            is_optional = name in function.defaults or (isinstance(node, Either) and NONE in node.arms)
-            self.has_options |= is_optional
-            if name not in arguments:
-                is_left_out = is_optional and not with_options
-                arguments[name] = function.defaults.get(name) if is_left_out else maker.make(_first_part(node))
-        return {name: arguments[name] for name in written_parameters(function.node.args)}
-
-    def _setting(self, name: str, hint: Node | None, is_size: bool, depth: int = 0) -> Any:
-        arm = sole_arm(hint) if hint else ANYTHING
-        if isinstance(arm, OfClass) and arm.cls and arm.cls.fields and depth < 3:
-            return self._made_up(arm.cls, depth=depth + 1)
-        if isinstance(hint, Either):
-            return UNKNOWN
-        if is_size and (arm.classes == (int,) or (hint is None and LOOKS_LIKE_A_SIZE.search(name))):
-            return self.probe.size(name, "setting")
-        if is_size and name in _CONFIGS and hint is None:
-            return Instance()
-        return NUMBER if arm.classes in ((int,), (float,)) else UNKNOWN
-
-    def _made_up(self, cls: Class, report: bool = False, depth: int = 0) -> Any:
-        """An instance, built with the defaults and with probe sizes for the rest."""
-        instance = self.blank_instance(cls)
-        initializer, fields = self.class_member(cls, "__init__", instance), cls.fields
-        first = len(self.progress)
+def start(run: Run, entry: Entry) -> None:
+    whole = Progress(run.source, entry.node or run.source.tree, is_sure=True)
+    with run.prepared():
         try:
-            with self.unsure(doubt=not report, may_not_run=False):
-                if isinstance(initializer, Bound) and isinstance(function := initializer.function, Function):
-                    receiver = dict.fromkeys(list(written_parameters(function.node.args))[:1], instance)
-                    self.run_function(function, self._arguments(function, receiver, False, settings=True))
-                elif fields:
-                    hints = {
-                        name: read_hint(self, line.annotation, owner.scope)
-                        for name, (owner, line) in fields.items()
-                        if line.value is None
-                    }
-                    self.instantiate(
-                        cls,
-                        [],
-                        {name: self._setting(name, hint, True, depth) for name, hint in hints.items()},
-                        instance,
-                    )
+            if entry.node is None:
+                run.frame.progress, run.frame.scope.is_script, run.frame.born = whole, True, -1
+                run.progress.append(whole)
+                run.execute(run.source.tree.body)
+            else:
+                _call_function(run, entry)
+            whole.is_finished = True
         except Dead:
-            if not fields or isinstance(initializer, Bound):  # else only __post_init__ has failed
-                instance = self.blank_instance(cls)
-                vars(instance).update(dict.fromkeys(fields, UNKNOWN))
-        finished = {node for node, progress in self.progress[first:] if progress.is_finished}
-        self._forget_changing_attributes(cls, instance, finished)
-        return self.current(instance)
-
-    def _forget_changing_attributes(self, cls: Class, instance: Any, ran: set[ast.AST]) -> None:
-        """Any other method may have been called before the one that we check."""
-        methods = [
-            m
-            for base in cls.lineage()
-            if isinstance(base, Class)
-            for m in base.node.body
-            if isinstance(m, FunctionNode)
-        ]
-        for method in methods:
-            for name in attributes_changed_by(method) if method not in ran and method.name != "__init__" else ():
-                self.set_attribute(instance, name, UNKNOWN)
+            run.outcome.is_blocked = True
+            _stopped(run, whole, "it ends in a raise or a failed assert for the sizes tried")
+        except Stop:  # it exits, or loops for ever
+            whole.is_finished = True
+        except OverBudget:
+            _stopped(run, whole, f"it takes more than {STEPS:,} steps", is_cut_short=True)
+        except RecursionError:
+            _stopped(run, whole, "its code is nested too deeply", is_cut_short=True)
+    whole.operations, whole.has_called_layers = run.operations, bool(run.operations and run.layers_met)
 
 
-def _first_part(node: Node) -> Node:
-    return node.parts[0] if isinstance(node, Every) else node
+def _stopped(run: Run, whole: Progress, reason: str, is_cut_short: bool = False) -> None:
+    if not any(progress.node is whole.node for progress in run.progress):
+        run.progress.append(whole)
+    for progress in run.progress:
+        is_whole = progress.node is whole.node
+        if not progress.is_finished and (not progress.loss or (is_cut_short and is_whole)):
+            line = getattr(run.frames[0].node if progress.node is run.source.tree else progress.node, "lineno", 1)
+            progress.loss = Loss(Place(progress.source.path, line), reason, is_cut_short=is_cut_short and is_whole)
+
+
+def function_at(run: Run, entry: Entry) -> Function:
+    """The locals of the functions around it are unknown."""
+    assert entry.node is not None
+    scope, owner = run.scope_of(run.source), None
+    for outer in entry.path:
+        if isinstance(outer, ast.ClassDef):
+            known = lookup(run, outer.name, scope) if scope.parent or run.source.definition(outer.name) else None
+            owner = known if isinstance(known, Class) and known.node is outer else run.define(outer, scope)
+        else:
+            inner = [node for node in ast.walk(outer) if node is not outer]
+            defined = {getattr(node, "arg", None) or getattr(node, "name", None) for node in inner}
+            names = sorted({*filter(None, defined), *stored_names(outer)})
+            unknowns = Variables({name: run.made_up(name, "other") for name in names})
+            scope, owner = Scope(run.source, scope, unknowns), None
+    return bare_function(run, entry.node, scope, owner)[0]
+
+
+def _call_function(run: Run, entry: Entry) -> None:
+    run.is_made_up, run.training, run.frame.node = True, not entry.with_options, entry.node
+    function = function_at(run, entry)
+    given: dict[str, Any] = {}
+    parameters = list(written_parameters(function.node.args))
+    if function.owner and function.binding != "staticmethod" and parameters:
+        if function.name.endswith(".__init__"):
+            _instance(run, function.owner)
+            return
+        if function.binding == "classmethod":
+            given[parameters[0]] = function.owner
+        elif not has_shape(hints_of(run, function)[parameters[0]]):
+            given[parameters[0]] = receiver = _instance(run, function.owner)
+            if isinstance(receiver, nn.Module):  # so that messages give its layers' paths
+                run.watcher.calls.push(receiver, (), {})
+    kind = "input" if entry.is_forward else "other"
+    run_function(run, function, _arguments(run, function, given, kind, entry.with_options))
+
+
+def _arguments(run: Run, function: Function, given: dict[str, Any], kind: str, with_options: bool) -> dict[str, Any]:
+    plan, hints = plan_of(run, function), hints_of(run, function)
+    declared = {argument.name: argument.node for argument in plan.arguments} if plan else {}
+    dims = " ".join(array.dims.text for array in plan.arrays()) if plan else ""
+    arguments, parameters = dict(given), written_parameters(function.node.args)
+    for name, (parameter, _) in parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            empty: Any = () if parameter.kind is parameter.VAR_POSITIONAL else run.heap.born({})
+            arguments[name] = empty if kind == "setting" else run.made_up(name, "other")
+        elif name in arguments or name in declared:
+            continue
+        elif name in function.defaults:
+            arguments[name] = _default(run, name, function.defaults[name], kind, with_options)
+        elif f"{{{name}}}" in dims or (name in dims.split() and sole_arm(hints[name]).classes == (int,)):
+            arguments[name] = run.as_size(run.made_up(name, "setting"))
+        else:
+            arguments[name] = _unknown(run, name, hints[name], kind)
+    if kind != "setting" and any(is_whole(value) and value == 0 for value in function.defaults.values()):
+        run.probe.names_may_be_related = True
+    if plan:
+        known = {name: size for name, (size, _) in given_sizes(run, plan, arguments).items()}
+        arguments = _declared(run, function, declared, Maker(run, arguments, known, "name"), with_options) | arguments
+    return {name: arguments[name] for name in parameters}
+
+
+def _default(run: Run, name: str, value: Any, kind: str, with_options: bool) -> Any:
+    if value is not None or kind != "input":
+        return run.default(value, name)
+    run.has_options = True
+    if not with_options:
+        return None
+    optional = run.made_up(name, kind)
+    optional.may_be_none = False
+    return optional
+
+
+def _declared(
+    run: Run, function: Function, declared: dict[str, Node], maker: Maker, with_options: bool
+) -> dict[str, Any]:
+    unions = [name for name, node in declared.items() if isinstance(node, Either) and sole_arm(node) is ANYTHING]
+    if len(unions) == 1:  # with more, we couldn't tell which arms go together
+        arms = [arm for arm in declared[unions[0]].children() if has_shape(arm)]
+        declared[unions[0]] = arms[-1] if with_options else arms[0]
+        run.has_options = True
+    arguments = {}
+    for name, node in declared.items():
+        is_optional = name in function.defaults or (isinstance(node, Either) and NONE in node.arms)
+        run.has_options |= is_optional
+        is_left_out = is_optional and not with_options
+        first = node.parts[0] if isinstance(node, Every) else node
+        arguments[name] = function.defaults.get(name) if is_left_out else maker.make(first)
+    return arguments
+
+
+def _unknown(run: Run, name: str, hint: Node, kind: str, depth: int = 0) -> Any:
+    arm = sole_arm(hint)
+    if isinstance(arm, OfClass) and arm.cls and arm.cls.fields and depth < _DEEPEST_CONFIG:
+        return _instance(run, arm.cls, depth + 1)
+    is_number = arm.classes in ((int,), (float,)) and not isinstance(hint, Either)
+    if is_number:
+        return run.made_up(name, "setting" if kind == "setting" else "other", Number)
+    is_no_tensor = kind == "input" and (arm.classes == (bool,) or isinstance(arm, OfClass))
+    return run.made_up(name, "other" if is_no_tensor else kind)
+
+
+def _instance(run: Run, cls: Class, depth: int = 0) -> Any:
+    """Built with the defaults, and with unknowns for the rest."""
+    instance, fields = run.blank_instance(cls), cls.fields
+    initializer, first = cls.member(run, "__init__", instance), len(run.progress)
+    try:
+        if isinstance(initializer, Bound) and isinstance(function := initializer.function, Function):
+            receiver = dict.fromkeys(list(written_parameters(function.node.args))[:1], instance)
+            run_function(run, function, _arguments(run, function, receiver, "setting", False))
+        elif fields:
+            required = {name: pair for name, pair in fields.items() if pair[1].value is None}
+            hints = {name: read_hint(run, line.annotation, owner.scope) for name, (owner, line) in required.items()}
+            settings = {name: _unknown(run, name, hint, "setting", depth) for name, hint in hints.items()}
+            cls.initialize(run, instance, [], settings)
+        else:
+            _initialize_base(run, instance)
+    except Stop:
+        if isinstance(initializer, Bound):  # else only __post_init__ has failed
+            if run.probe.sizes and not depth:
+                raise
+            return run.blank_instance(cls)
+    ran = {progress.node for progress in run.progress[first:] if progress.is_finished}
+    others = [method for method in cls.methods() if method not in ran and method.name != "__init__"]
+    if run.probe.world.forgets_defaults:  # any other method may have been called before the one that we check
+        cls.forget_changes(run, instance, "another method changes it", *others)
+    else:
+        run.outcome.used_defaults |= any("self" in path for method in others for path in changed_paths(method))
+    return run.current(instance)
+
+
+def _initialize_base(run: Run, instance: Any) -> None:
+    """A subclass of one of torch's layers takes that layer's arguments."""
+    torch_class = getattr(run.answering(instance), "torch_class", nn.Module)
+    parameters = {} if torch_class is nn.Module else parameters_of(torch_class)
+    if required := [name for name, default in parameters.items() if default is Parameter.empty]:
+        settings: dict[str, Unknown] = {name: run.made_up(name, "setting") for name in required}
+        run.call(run.attribute(instance, "__init__"), [], settings)

@@ -1,17 +1,20 @@
 """Finds the dim strings and signatures in a file that can't be read."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..contracts.plan import Options, make_plan
 from ..dims.notation import parse_dims
 from ..dims.signature import parse_signature
 from ..findings.errors import ContractError
 from ..findings.finding import Finding, Place, finding_at
+from ..findings.sites import Site
 from .declared import written_parameters
-from .entries import Run
-from .hints import category
-from .values import Function
+from .hints import category, hints_of
+from .run import Run
+from .values.functions import Function
+
+Texts = dict[object, ast.Constant]
 
 # For each of our functions: which argument is text in the notation, and how it is read.
 _READERS = {
@@ -22,45 +25,56 @@ _READERS = {
 }
 
 
-def _finding(run: Run, node: ast.AST, error: ContractError) -> Finding:
+def _finding(run: Run, node: ast.expr | ast.stmt, error: ContractError) -> Finding:
     headline, *details = str(error).splitlines()
-    place = Place(run.source.path, getattr(node, "lineno", 0))
+    place = Site(run.source.path, node).span() if isinstance(node, ast.expr) else Place(run.source.path, node.lineno)
     return finding_at(place, "malformed-dims", headline, details=[line.removeprefix("    ") for line in details])
 
 
 def malformed_strings(run: Run) -> Iterator[Finding]:
-    scope = run.scope_of(run.source)
     for node in ast.walk(run.source.tree):
-        head = node.value if isinstance(node, ast.Subscript) else node.func if isinstance(node, ast.Call) else None
-        parts = (
-            getattr(getattr(node, "slice", None), "elts", [])
-            if isinstance(node, ast.Subscript)
-            else getattr(node, "args", [])
-        )
-        if head is None or not all(isinstance(inner, ast.Name | ast.Attribute | ast.Load) for inner in ast.walk(head)):
+        if not isinstance(node, ast.Subscript | ast.Call):
             continue
-        written = dict(enumerate(parts)) | {k.arg: k.value for k in getattr(node, "keywords", ()) if k.arg == "dims"}
-        texts = {
-            key: part for key, part in written.items() if isinstance(part, ast.Constant) and isinstance(part.value, str)
-        }
-        if not texts:
+        head, texts = node.func if isinstance(node, ast.Call) else node.value, _texts_in(node)
+        if not texts or not _is_defined_name(run, head):
             continue
-        run.steps = 0
-        value = run.aside(ast.Name(head.id) if isinstance(head, ast.Name) else head, scope)
-        name = getattr(value, "name", "")
-        key, read = (
-            ("dims", parse_signature)
-            if name.startswith("shapecontracts.nn.")
-            else _READERS.get(name, (None, parse_dims))
-        )
-        # jaxtyping on its own takes JAX's "?" and any code in braces.
-        if category(value) and 1 in texts and not set("?{") & set(str(texts[1].value)):
-            key = 1
+        run.outcome.steps = 0
+        key, read = _reader_of(run.aside(head, run.scope_of(run.source)), texts)
         try:
             if key in texts:
                 read(str(texts[key].value))
         except ContractError as error:
             yield _finding(run, texts[key], error)
+
+
+def _texts_in(node: ast.Subscript | ast.Call) -> Texts:
+    """The literal strings among its arguments, by position or keyword."""
+    parts: dict[object, ast.expr]
+    if isinstance(node, ast.Call):
+        parts = dict(enumerate(node.args))
+        parts |= {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg == "dims"}
+    else:
+        parts = dict(enumerate(getattr(node.slice, "elts", [])))
+    return {key: part for key, part in parts.items() if isinstance(part, ast.Constant) and isinstance(part.value, str)}
+
+
+def _is_defined_name(run: Run, node: ast.expr) -> bool:
+    """A dotted name that starts from no variable, so that looking it up follows no code."""
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    if not isinstance(node, ast.Name):
+        return False
+    return node.id not in run.source.bindings() or run.source.definition(node.id) is not None
+
+
+def _reader_of(head: object, texts: Texts) -> tuple[object, Callable[[str], object]]:
+    name = getattr(head, "dotted", "")
+    if name.startswith("shapecontracts.nn."):
+        return "dims", parse_signature
+    # jaxtyping on its own takes JAX's "?" and any code in braces.
+    if category(head) and 1 in texts and not set("?{") & set(str(texts[1].value)):
+        return 1, parse_dims
+    return _READERS.get(name, (None, parse_dims))
 
 
 def malformed_contract(run: Run, function: Function) -> Iterator[Finding]:
@@ -70,13 +84,12 @@ def malformed_contract(run: Run, function: Function) -> Iterator[Finding]:
     except ContractError:
         return
     parameters = {name: entry[0] for name, entry in written_parameters(function.node.args).items()}
-    hints = run.hints_of(function)
+    hints = hints_of(run, function)
     sees_all = "expect" not in ast.dump(function.node) and all(
         hint.text != "Any" or name not in parameters for name, hint in hints.items() if name not in ("self", "cls")
     )
+    options = Options(signature, function.sizes)
     try:
-        make_plan(
-            function.title, parameters, hints, Options(signature, function.sizes), names_may_come_later=not sees_all
-        )
+        make_plan(function.name, parameters, hints, options, names_may_come_later=not sees_all)
     except ContractError as error:
         yield _finding(run, function.node, error)

@@ -1,130 +1,25 @@
 """Finds and reads the user's files and the stubs. No torch here."""
 
 import ast
-import functools
 import hashlib
-import importlib.util
 import io
 import linecache
 import os
 import re
-import tomllib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ..findings.source import Function, parse_quietly
+from ..findings.frames import INSTALL_FOLDERS
+from ..findings.source import parse_quietly
+from .source import IMPORTS, UNREADABLE, Source, decoded
 
-_MENTIONS_TENSORS = re.compile(r"\b(?:torch|jaxtyping|shapecontracts)\b")
-_MUTATORS = frozenset("append extend insert pop remove clear update setdefault sort reverse add add_module".split())
-_PACKAGE = Path(__file__).parent.parent
-
-
-class SettingsError(Exception):
-    """`[tool.shapecontracts]` can't be used."""
-
-
-def stub_folders(start: str) -> list[str]:
-    """The user's folders from the nearest pyproject.toml, then ours."""
-    ours = next(folder for folder in (_PACKAGE / "stubs", _PACKAGE.parent.parent / "stubs") if folder.is_dir())
-    here = Path(start).absolute()
-    file = next(
-        (folder / "pyproject.toml" for folder in (here, *here.parents) if (folder / "pyproject.toml").is_file()), None
-    )
-    if file is None:
-        return [str(ours)]
-    try:
-        settings = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("shapecontracts", {})
-    except (OSError, ValueError) as error:
-        raise SettingsError(f"{file} cannot be read: {error}") from None
-    folders = settings.get("stubs", []) if isinstance(settings, dict) and set(settings) <= {"stubs"} else None
-    if not isinstance(folders, list) or not all(isinstance(folder, str) for folder in folders):
-        raise SettingsError(f'{file}: [tool.shapecontracts] has one setting, a list of folders: stubs = ["shapes"]')
-    if missing := [folder for folder in folders if not (file.parent / folder).is_dir()]:
-        raise SettingsError(f"{file}: the stubs folder {missing[0]!r} does not exist")
-    return [*(str(file.parent / folder) for folder in folders), str(ours)]
-
-
-def digest(path: str) -> str:
-    try:
-        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
-    except OSError:
-        return ""
-
-
-@dataclass(eq=False)
-class Source:
-    path: str
-    name: str
-    text: str
-    tree: ast.Module
-    _bindings: dict[ast.AST, dict[str, list[ast.stmt]]] = field(default_factory=dict)
-
-    @property
-    def is_stub(self) -> bool:
-        return self.path.endswith(".pyi")
-
-    def absolute(self, node: ast.ImportFrom) -> str:
-        """The name of the module that a `from` imports from."""
-        if not node.level:
-            return node.module or ""
-        parts = self.name.split(".") + ["__init__"] * (Path(self.path).stem == "__init__")
-        return ".".join([*parts[: -node.level], *filter(None, [node.module])])
-
-    def bindings(self, scope: ast.Module | ast.ClassDef) -> dict[str, list[ast.stmt]]:
-        """The statements that bind each name of a module or a class body. Star imports are under "*"."""
-        if scope not in self._bindings:
-            found = self._bindings[scope] = {}
-            for statement in _statements(scope):
-                for name in _bound_by(statement):
-                    found.setdefault(name, []).append(statement)
-        return self._bindings[scope]
-
-    @functools.cached_property
-    def changed_names(self) -> frozenset[str]:
-        """Names whose value is changed somewhere after it is bound, so that the binding alone doesn't tell it."""
-        declared = {name for node in ast.walk(self.tree) if isinstance(node, ast.Global) for name in node.names}
-        return frozenset(declared | {path[0] for path in _changed_paths(self.tree)})
-
-
-def _changed_paths(scope: ast.AST) -> Iterator[list[str]]:
-    """`["self", "cache"]` for `self.cache = x`, `self.cache[0] = x` or `self.cache.append(x)`."""
-    for node in ast.walk(scope):
-        is_store = isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load)
-        if is_store or (isinstance(node, ast.Attribute) and node.attr in _MUTATORS):
-            path: list[str] = []
-            while isinstance(node, ast.Attribute | ast.Subscript):
-                path, node = [getattr(node, "attr", ""), *path], node.value
-            yield [getattr(node, "id", ""), *path]
-
-
-@functools.lru_cache(maxsize=4096)
-def attributes_changed_by(method: Function) -> frozenset[str]:
-    return frozenset(path[1] for path in _changed_paths(method) if path[0] == "self" and path[1] not in _MUTATORS)
-
-
-def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
-    for child in ast.iter_child_nodes(scope):
-        if isinstance(child, ast.stmt):
-            yield child
-        if not isinstance(child, Function | ast.ClassDef | ast.expr):
-            yield from _statements(child)
-
-
-def _bound_by(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, Function | ast.ClassDef):
-        return [statement.name]
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
-    if isinstance(statement, ast.AnnAssign) and statement.value is None:
-        return []
-    parts = [child for child in ast.iter_child_nodes(statement) if isinstance(child, ast.expr | ast.withitem)]
-    return [
-        node.id
-        for part in parts
-        for node in ast.walk(part)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
+_MENTIONS_TENSORS = re.compile(r"\b(?:torch|torchvision|timm|lightning|pytorch_lightning|jaxtyping|shapecontracts)\b")
+# Never taken for the user's own, whatever their folders hold.
+_LIBRARIES = frozenset(
+    {"torch", "einops", "jaxtyping", "shapecontracts", "numpy", "typing_extensions", *sys.stdlib_module_names}
+)
+_MOST_FILES_TO_FIND_TORCH = 50
 
 
 def module_name(path: str) -> tuple[str, str]:
@@ -137,65 +32,155 @@ def module_name(path: str) -> tuple[str, str]:
     return ".".join(parts), str(folder)
 
 
+class Found:
+    """One of the user's modules. It is parsed when its source is first asked for."""
+
+    def __init__(self, project: "Project", path: str | None, folder: str | None) -> None:
+        self._project, self.path, self.folder = project, path, folder
+
+    @property
+    def source(self) -> Source | None:
+        return None if self.path is None else self._project.source_if_readable(self.path)
+
+    def may_export(self, name: str) -> bool:
+        content = self._project.content(self.path) if self.path else None
+        return content is not None and (name.encode() in content or b"import *" in content or not name.isascii())
+
+
 class Project:
-    """`shadows` maps a path to the file that holds its unsaved text. `locate` may know where a module is."""
+    """`locate` may know where a module is. `arguments` is the command line that a checked script would get."""
 
     def __init__(
         self,
-        stubs: list[str],
-        shadows: Mapping[str, str] | None = None,
+        stubs: Sequence[str],
+        arguments: Sequence[str] | None = None,
         locate: Callable[[str], str | None] | None = None,
     ) -> None:
-        self.stubs = stubs
-        self.shadows = shadows or {}
-        self.read: set[str] = set()  # every file that has had a say since this was last cleared
+        self.stubs, self.arguments = stubs, arguments
+        self.unsaved: dict[str, bytes] = {}
+        self.read: set[str] = set()  # every path that has had a say since this was last cleared, found or not
         self._locate = locate
-        self._sources: dict[str, Source | None] = {}
-        self._found: dict[tuple[str, ...], str | None] = {}
+        self._contents: dict[str, bytes | None] = {}
+        self._sources: dict[str, tuple[bytes, Source | None]] = {}
+        self._folders: dict[str, bool] = {}
+        self._homes: dict[str, str] = {}
 
-    def load(self, path: str, name: str | None = None) -> Source:
-        """Raises OSError, SyntaxError or ValueError if Python couldn't read the file either."""
+    def refresh(self) -> None:
+        """Look at the disk again. Files that are unchanged aren't parsed again."""
+        for table in (self._contents, self._folders, self._homes):
+            table.clear()
+
+    def content(self, path: str) -> bytes | None:
         self.read.add(path)
-        if (source := self._sources.get(path)) is None:
-            text = importlib.util.decode_source(Path(self.shadows.get(path, path)).read_bytes())
+        if path not in self._contents:
+            try:
+                self._contents[path] = Path(path).read_bytes() if os.path.isfile(path) else None
+            except OSError:
+                self._contents[path] = None
+        return self.unsaved.get(path, self._contents[path])
+
+    def _is_folder(self, path: str) -> bool:
+        self.read.add(path)
+        if path not in self._folders:
+            self._folders[path] = os.path.isdir(path)
+        return self._folders[path]
+
+    def digest(self, path: str) -> str:
+        """It changes when what stands at the path does."""
+        content = self.content(path)
+        if content is None:
+            return "folder" if self._is_folder(path) else ""
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def load(self, path: str) -> Source:
+        """Raises one of UNREADABLE if Python couldn't read the file either."""
+        content = self.content(path)
+        content = Path(path).read_bytes() if content is None else content  # for the reason why it can't be read
+        before, source = self._sources.get(path, (None, None))
+        if source is None or before != content:
+            self._sources[path] = content, None
+            text = decoded(content)
             # Messages quote their lines from linecache; with no time stamp, it keeps them as given.
             linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
-            source = self._sources[path] = Source(path, name or module_name(path)[0], text, parse_quietly(text, path))
+            source = Source(path, module_name(path)[0], text, parse_quietly(text, path))
+            self._sources[path] = content, source
         return source
 
-    def module(self, name: str, importer: Source) -> Source | None:
-        """One of the user's modules. Installed packages aren't followed."""
-        depth = importer.name.count(".") + (Path(importer.path).stem == "__init__")
-        root = str(Path(importer.path).parents[min(depth, len(Path(importer.path).parents) - 1)])
-        roots = (root, os.getcwd(), os.path.join(os.getcwd(), "src"))
-        return self._open(self._find(name, ".py", roots) or (self._locate and self._locate(name)) or None, name)
-
-    def stub(self, name: str, folder: str) -> Source | None:
-        return self._open(self._find(name, ".pyi", (folder,)), name)
-
-    def _find(self, name: str, suffix: str, roots: tuple[str, ...]) -> str | None:
-        key = (name, suffix, *roots)
-        if key not in self._found:
-            stems = [os.path.join(root, *name.split(".")) for root in roots] if name else []
-            paths = (path for stem in stems for path in (os.path.join(stem, f"__init__{suffix}"), stem + suffix))
-            self._found[key] = next(filter(os.path.isfile, paths), None)
-        return self._found[key]
-
-    def _open(self, path: str | None, name: str) -> Source | None:
-        if path is None or (path in self._sources and self._sources[path] is None):
+    def source_if_readable(self, path: str) -> Source | None:
+        if self._sources.get(path) == (self.content(path), None):
             return None
         try:
-            return self.load(path, name)
-        except (OSError, SyntaxError, ValueError, RecursionError):
-            self._sources[path] = None
+            return self.load(path)
+        except UNREADABLE:
             return None
 
-    def concerns_tensors(self, source: Source) -> bool:
-        """Whether the file, or a module that it imports, is worth loading torch for."""
-        if _MENTIONS_TENSORS.search(source.text):
-            return True
-        imports = [node for nodes in source.bindings(source.tree).values() for node in nodes]
-        names = [source.absolute(node) for node in imports if isinstance(node, ast.ImportFrom)]
-        names += [alias.name for node in imports if isinstance(node, ast.Import) for alias in node.names]
-        modules = (self.module(name, source) for name in dict.fromkeys(names))
-        return any(module and _MENTIONS_TENSORS.search(module.text) for module in modules)
+    def within(self, folder: str, name: str, suffix: str = ".py") -> Found | None:
+        stem = os.path.join(folder, *name.split(".")) if name else folder
+        is_folder = self._is_folder(stem)
+        if is_folder and self.content(package := os.path.join(stem, f"__init__{suffix}")) is not None:
+            return Found(self, package, stem)
+        if name and self.content(stem + suffix) is not None:
+            return Found(self, stem + suffix, None)
+        return Found(self, None, stem) if is_folder else None
+
+    def absolute(self, name: str, importer: Source, script: Source) -> Found | None:
+        """One of the user's modules. Installed packages aren't followed."""
+        package = name.partition(".")[0]
+        if package in _LIBRARIES or importer.is_stub or not name:
+            return None
+        is_own = package == importer.name.partition(".")[0]
+        roots = [
+            root for root in self._roots(importer, script) if is_own or os.path.basename(root) not in INSTALL_FOLDERS
+        ]
+        candidates = [found for root in dict.fromkeys(roots) if (found := self.within(root, name))]
+        if file := next((found for found in candidates if found.path), None):
+            return file
+        if path := self._locate and self._locate(name):
+            return Found(self, path, os.path.dirname(path) if Path(path).stem == "__init__" else None)
+        return next(iter(candidates), None)
+
+    def _roots(self, importer: Source, script: Source) -> Iterator[str]:
+        """Where Python would look, and then the folders that scripts like to add to its path."""
+        for source in (script, importer):
+            if source.path not in self._homes:
+                self._homes[source.path] = module_name(source.path)[1]
+            yield self._homes[source.path]
+        here = os.getcwd()
+        yield from (here, os.path.join(here, "src"))
+        if script.has_main_guard or self._homes[script.path] == os.path.dirname(script.path):
+            yield from (str(folder) for folder in Path(script.path).parents if folder.is_relative_to(here))
+
+    def imported_from(self, node: ast.ImportFrom, importer: Source, script: Source) -> Found | None:
+        if not node.level:
+            return self.absolute(node.module or "", importer, script)
+        folders = Path(importer.path).parents
+        return self.within(str(folders[node.level - 1]), node.module or "") if node.level <= len(folders) else None
+
+    def stubs_of(self, module: str) -> Iterator[Source]:
+        for folder in self.stubs if module else ():
+            found = self.within(folder, module, ".pyi")
+            if found and (source := found.source):
+                yield source
+
+    def concerns_tensors(self, script: Source) -> bool:
+        """Whether the file, or a module that it leads to, is worth loading torch for."""
+        waiting, seen = [script], {script}
+        while waiting and len(seen) < _MOST_FILES_TO_FIND_TORCH:
+            source = waiting.pop(0)
+            if _MENTIONS_TENSORS.search(source.text):
+                return True
+            for found in self._imported_by(source, script):
+                if found and (inner := found.source) and inner not in seen:
+                    if _MENTIONS_TENSORS.search(inner.text):
+                        return True
+                    seen.add(inner)
+                    waiting.append(inner)
+        return bool(waiting)
+
+    def _imported_by(self, source: Source, script: Source) -> Iterator[Found | None]:
+        for node in (node for node in ast.walk(source.tree) if isinstance(node, IMPORTS)):
+            if isinstance(node, ast.Import):
+                yield from (self.absolute(alias.name, source, script) for alias in node.names)
+            elif found := self.imported_from(node, source, script):
+                yield found
+                yield from (self.within(found.folder, alias.name) for alias in node.names if found.folder)

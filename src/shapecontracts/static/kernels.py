@@ -1,0 +1,198 @@
+"""Runs torch's operations on fake tensors, and turns what they refuse into failures."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ..diagnose.builds import noted_site
+from ..diagnose.operations import canonical
+from ..diagnose.refusals import UNEXPLAINED, is_refusal
+from ..diagnose.reporting import Case
+from ..findings.finding import Finding
+from ..rules.facts import ELEMENTWISE, RESHAPES, Trait, facts_of
+from ..rules.operation import UNTOLD, Diagnosis, Operand, Operation
+from .frames import Stop
+from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marked, marks_of
+from .sizes.failures import Failure, Premise
+from .sizes.size import Size
+from .values.base import ITEMS_PER_STEP, LONGEST_SEQUENCE, Args, Kwargs, Value, leaves
+from .values.unknown import Unknown
+
+if TYPE_CHECKING:
+    from .run import Run
+
+KNOWN = (int, float, complex, str, type(None), type(...), range, Tensor, torch.dtype, torch.memory_format)
+NO_BEARING_ON_SHAPES = frozenset(
+    "device requires_grad generator pin_memory non_blocking memory_format inplace training eps p dropout dropout_p "
+    "momentum negative_slope label_smoothing ignore_index align_corners antialias alpha beta "
+    "is_causal scale value min max padding_idx pos_weight".split()
+)
+# What a real run may raise besides a RuntimeError, where fake kernels differ.
+_ALSO_RAISES = {
+    "loss-batch": ValueError,
+    "loss-target": ValueError,
+    "no-such-axis": IndexError,
+    "mask-size": IndexError,
+}
+
+
+def concrete(run: "Run", value: Any, depth: int = 6) -> Any:
+    """The value as torch takes it, as far as it is known."""
+    value = run.current(value)
+    if isinstance(value, Size):
+        return int(value)
+    if isinstance(value, Value):
+        return value.for_torch()
+    if isinstance(value, slice):
+        return slice(*(concrete(run, part) for part in (value.start, value.stop, value.step)))
+    if isinstance(value, dict) and depth:
+        return {key: concrete(run, item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and depth:
+        run.spend(len(value) // ITEMS_PER_STEP)
+        items = [concrete(run, item, depth - 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def is_known(value: Any) -> bool:
+    return all(isinstance(leaf, KNOWN) for leaf in leaves(value))
+
+
+def operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """Call one of torch's functions, assuming what has to be assumed of its arguments."""
+    args, kwargs = concrete(run, args), concrete(run, kwargs)
+    has_open_dtype = not is_known(kwargs.get("dtype"))
+    if isinstance(out := kwargs.pop("out", None), Tensor):
+        run.spoil(out, "it is passed as `out`")
+    ignored = {"device"} | {key for key in (*NO_BEARING_ON_SHAPES, "dtype") if not is_known(kwargs.get(key))}
+    if name in ("clamp", "clip", "clamp_", "masked_fill", "masked_fill_"):  # these can't do without
+        kwargs |= dict.fromkeys(ignored & {"min", "max", "value"}, 0)
+        ignored -= {"min", "max", "value"}
+    kwargs = {key: value for key, value in kwargs.items() if key not in ignored}
+    if is_known([args, kwargs]):
+        result = _operate_on_known(run, name, function, args, kwargs)
+    else:
+        result = run.assumptions.operation(name, function, args, kwargs)
+    return with_open_dtype(run, result) if has_open_dtype else result
+
+
+def with_open_dtype(run: "Run", value: Any) -> Any:
+    return also_marked(run, value, ANY_DTYPE) if isinstance(value, Tensor) else value
+
+
+def also_marked(run: "Run", tensor: Tensor, mark: Hashable) -> Tensor:
+    twin = marked(tensor.detach(), marks_of(tensor) | {mark})
+    run.watcher.records.set(twin, run.watcher.records.of(tensor))
+    return twin
+
+
+def _operate_on_known(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, Tensor)]
+    if not tensors and canonical(name) in ELEMENTWISE:  # fakes would compute this for real
+        return run.lose(f"{name} of plain numbers is not followed")
+    if _is_too_large(run, name, args, kwargs):
+        return run.lose(f"{name} gives more than {LONGEST_SEQUENCE} pieces")
+    result = attempt(run, name, lambda: function(*args, **kwargs), tensors)
+    if name == "squeeze" and run.probe.sizes and isinstance(result, Tensor):
+        return also_marked(run, result, Premise(_kept_by_squeeze(args, kwargs)))
+    return result
+
+
+def _kept_by_squeeze(args: Args, kwargs: Kwargs) -> tuple[int, ...]:
+    """If one of these is a probe, the real size may be 1."""
+    shape, dim = args[0].shape if args else (), kwargs.get("dim", args[1] if len(args) > 1 else None)
+    return tuple(shape) if dim is None or not shape else tuple(shape[axis] for axis in leaves(dim))
+
+
+def _is_too_large(run: "Run", name: str, args: Args, kwargs: Kwargs) -> bool:
+    """Fakes hold no data, but each piece of a split is an object, and a range is read item by item."""
+    if any(isinstance(leaf, range) and leaf[LONGEST_SEQUENCE:] for leaf in leaves([args, kwargs])):
+        return True
+    if name not in ("unbind", "split", "chunk") or not args or not isinstance(args[0], Tensor):
+        return False
+    settings = [*args[1:], *(value for key, value in kwargs.items() if key != "dim")]
+    size, dim = [1, *settings, 0][:2] if name == "unbind" else [*settings, 0, 0][:2]
+    dim = kwargs.get("dim", dim)
+    if type(size) is not int or type(dim) is not int or not -args[0].dim() <= dim < args[0].dim():
+        return False
+    length = args[0].shape[dim]
+    pieces = min(size, length) if name == "chunk" else length // max(size, 1)
+    run.spend(min(pieces, LONGEST_SEQUENCE))
+    return bool(pieces > LONGEST_SEQUENCE)
+
+
+def attempt(run: "Run", name: str, action: Callable[[], Any], inputs: list[Tensor]) -> Any:
+    """What the action gives under the watcher. Unknown if it fails, which may be a bug or only a limit of fakes."""
+    watcher = run.watcher
+    depth, watcher.refusal = len(watcher.calls), None
+    try:
+        with watcher.on():
+            result = action()
+    except (Stop, RecursionError):
+        raise
+    except Exception as error:
+        del watcher.calls[depth:]
+        watcher.warnings.clear()
+        return _refused(run, name, error, all_marks(inputs))
+    while watcher.warnings:
+        case = watcher.warnings.pop(0)
+        if diagnosis := case.diagnosis():
+            run.fail(_failure(case, diagnosis, all_marks(inputs)), (), case.site)
+    run.operations += bool(inputs)
+    if not run.has_wrong_rank:
+        run.outcome.passed.add(run.frame.node)
+    return result
+
+
+def _refused(run: "Run", name: str, error: Exception, marks: Marks) -> Unknown:
+    case = run.watcher.refusal if is_refusal(error) else None
+    if case is None and (type(error).__name__ == "EinopsError" or isinstance(error, ValueError | AssertionError)):
+        case = run.watcher.scene.refused_in(error, run.site())
+    diagnosis = case.diagnosis() if case else None
+    if case is None or diagnosis is None or not _counts(run, case, diagnosis, marks):
+        return run.lose(f"{name} cannot be run on fake tensors ({type(error).__name__})")
+    failure = _failure(case, diagnosis, marks, run.watcher.is_in_library)
+    return run.fail(failure, (type(error), RuntimeError, _ALSO_RAISES.get(diagnosis.rule, RuntimeError)))
+
+
+def _counts(run: "Run", case: Case, diagnosis: Diagnosis, marks: Marks) -> bool:
+    """Whether a real run would surely fail too."""
+    if diagnosis.rule == "dtype":
+        has_open_floats = run.watcher.floats_are_open and all(o.dtype.is_floating_point for o in diagnosis.shown)
+        return ANY_DTYPE not in marks and not (has_open_floats and "loss" not in facts_of(case.operation.name).family)
+    conditions = {
+        "device": False,
+        "norm-batch": not run.is_made_up,
+        "view-strides": diagnosis.clash != UNTOLD and LAID_OUT not in marks,
+        UNEXPLAINED: Trait.TRUSTED in facts_of(case.operation.name).traits and not run.watcher.is_in_library,
+    }
+    return conditions.get(diagnosis.rule, True)
+
+
+def _failure(case: Case, diagnosis: Diagnosis, marks: Marks, is_in_library: bool = False) -> Failure:
+    layer = case.operation.layer
+    built = noted_site(layer.module) if layer and layer.module is not None else None
+    had_run = layer is not None and layer.has_run
+
+    def render(operation: Operation) -> Finding | None:
+        if operation.layer is not None:  # a real run would have got no further
+            operation.layer.has_run = had_run
+        finding = case._replace(operation=operation).finding()
+        # The rules would spell a library's inner tensor as the user's input, or rebuild a layer that isn't theirs.
+        return dataclasses.replace(finding, fix=None) if finding and is_in_library and not built else finding
+
+    given = leaves([case.operation.args, case.operation.kwargs])
+    numbers = tuple(getattr(value, "shape", value) for value in given if isinstance(value, Operand | int))
+    where = built.node() if built else None
+    return Failure(
+        diagnosis.rule, diagnosis.clash, case.operation, render, where, numbers, _flattened(diagnosis), marks
+    )
+
+
+def _flattened(diagnosis: Diagnosis) -> tuple[int, ...]:
+    step = diagnosis.shown[0].last_step if diagnosis.rule == "linear-size" else None
+    is_flatten = step and step.op in RESHAPES and len(step.shape) == 2 and step.shape[:1] == step.before[:1]
+    return step.before[1:] if step and is_flatten else ()

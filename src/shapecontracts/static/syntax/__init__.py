@@ -1,0 +1,1 @@
+"""Walks statements, expressions and calls."""

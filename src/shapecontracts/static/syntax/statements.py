@@ -1,0 +1,243 @@
+"""Executes statements."""
+
+import ast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+from ...contracts.nodes import has_shape
+from ...dims.display import as_tuple, axes, count
+from ...findings.finding import Finding, finding_at
+from ...findings.source import as_receiver, text_of
+from .. import kernels
+from ..declared import declared_value
+from ..frames import Dead, Returned, Stop
+from ..heap import MISSING
+from ..hints import read_hint
+from ..marks import all_marks
+from ..sizes.failures import Failure
+from ..source import bound_name
+from ..values.base import leaves
+from ..values.containers import Shape
+from ..values.series import Series
+from ..values.unknown import Unknown
+from . import branches, loops, names
+from .expressions import OPERATORS
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+_EXPECT_FAILURE = ("raises", "assertRaises", "assertRaisesRegex", "warns", "assertWarns", "mode")
+
+
+def execute(run: "Run", node: ast.stmt) -> None:
+    _STATEMENTS.get(type(node), _other)(run, node)
+
+
+def _other(run: "Run", node: ast.stmt) -> None:
+    if type(node).__name__ == "TypeAlias":
+        names.store(run, getattr(node, "name").id, run.evaluate(getattr(node, "value")))  # noqa: B009 (3.12 and later)
+    else:
+        branches.forget_names(run, node)
+
+
+def _global(run: "Run", node: ast.Global | ast.Nonlocal) -> None:
+    if run.frame.scope.parent is not None:
+        run.frame.scope.outer_names.update(node.names)
+
+
+def _is_followed_lazily(run: "Run", name: str) -> bool:
+    scope = run.frame.scope
+    return scope.parent is None and run.frame.source is scope.source and scope.source.definition(name) is not None
+
+
+def _import(run: "Run", node: ast.Import | ast.ImportFrom) -> None:
+    for name in map(bound_name, node.names):
+        if name != "*" and not _is_followed_lazily(run, name):
+            names.store(run, name, names.imported(run, node, name)[name])
+
+
+def _define(run: "Run", node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
+    if _is_followed_lazily(run, node.name):
+        names.lookup(run, node.name, run.frame.scope)
+    else:
+        names.store(run, node.name, run.define(node, run.frame.scope))
+
+
+def _assign(run: "Run", node: ast.Assign) -> None:
+    value = run.evaluate(node.value)
+    for target in node.targets:
+        run.frame.node = node
+        assign(run, target, value)
+
+
+def _annotated(run: "Run", node: ast.AnnAssign) -> None:
+    if node.value is None:
+        return
+    value, hint = run.evaluate(node.value), read_hint(run, node.annotation, run.frame.scope)
+    run.frame.node = node
+    if has_shape(hint):
+        value = declared_value(run, hint, value, text_of(node.target), as_receiver(node.value))
+    assign(run, node.target, value)
+
+
+def _augmented(run: "Run", node: ast.AugAssign) -> None:
+    before, operand = run.evaluate(node.target), run.evaluate(node.value)
+    run.frame.node, name, before = node, OPERATORS[type(node.op)], run.current(before)
+    if isinstance(before, Tensor) and name != "matmul":  # in place, it keeps its shape
+        if isinstance(operand := kernels.concrete(run, operand), Tensor):
+            kernels.operate(run, name, getattr(Tensor, f"__i{name}__"), [before, operand], {})
+    elif isinstance(before, list | Series | nn.ModuleList | nn.Sequential) and name == "add":
+        run.call_method(before, "extend", operand)
+    elif isinstance(before, dict) and name == "or":
+        run.call_method(before, "update", operand)
+    else:
+        assign(run, node.target, run.operate(name, [before, operand]))
+
+
+def _delete(run: "Run", node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Attribute | ast.Subscript):
+            owner = run.evaluate(target.value)
+            if isinstance(owner, list) and isinstance(target, ast.Subscript):
+                run.call_method(owner, "__delitem__", run.evaluate(target.slice))
+            elif isinstance(owner, dict | nn.ModuleList | nn.Sequential):
+                assign(run, target, MISSING)
+            elif isinstance(target, ast.Attribute):
+                run.set_attribute(owner, target.attr, None)
+            else:
+                run.spoil(owner, "an item is deleted from it")
+
+
+def assign(run: "Run", target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Name):
+        names.store(run, target.id, value)
+        run.note_shape(target, value)
+    elif isinstance(target, ast.Attribute):
+        run.set_attribute(run.evaluate(target.value), target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        owner, index = run.evaluate(target.value), run.evaluate(target.slice)
+        run.frame.node = target
+        run.set_item(owner, index, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        for part, item in zip(target.elts, _unpacked(run, target.elts, run.current(value)), strict=True):
+            assign(run, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _unpacked(run: "Run", targets: list[ast.expr], value: Any) -> list[Any]:
+    wanted = len(targets)
+    star = next((index for index, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    if isinstance(value, Unknown):
+        if star is None:
+            return value.unpacked(run, wanted)
+        before, after = range(star), range(star + 1 - wanted, 0)
+        return [
+            *(run.item(value, i) for i in before),
+            value.derived(run, Unknown),
+            *(run.item(value, i) for i in after),
+        ]
+    items = run.iterate(value)
+    if isinstance(items, Series):
+        return [items if index == star else items.typical() for index in range(wanted)]
+    if star is not None and items[wanted - 2 :] and not items[4096:]:
+        end = len(items) - (wanted - star - 1)
+        return [*items[:star], run.heap.born(list(items[star:end])), *items[end:]]
+    if star is None and len(items[: wanted + 1]) == wanted:
+        return list(items)
+    lost = _wrong_count(run, value, wanted) if star is None else run.at_run_time([])
+    return lost.unpacked(run, wanted)
+
+
+def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
+    site = run.site()
+    tensors = [leaf for leaf in map(run.current, leaves(value)) if isinstance(leaf, Tensor)]
+
+    def of_sizes(shape: tuple[int, ...]) -> Finding:
+        message = f"this line unpacks {wanted} sizes, but the tensor {as_tuple(shape)} has {axes(len(shape))}"
+        return finding_at(site.span(), "no-such-axis", message)
+
+    def of_rows(shape: tuple[int, ...]) -> Finding:
+        message = f"this line unpacks {wanted} values, but receives one tensor, {as_tuple(shape)}"
+        return finding_at(site.span(), "unpack", f"{message}, which comes apart into {count(shape[0], 'row')}")
+
+    def of_tensors(shapes: list[tuple[int, ...]]) -> Finding:
+        message = f"this line unpacks {wanted} values, but receives {len(value)}"
+        shown = ", ".join(map(as_tuple, shapes[:4])) + (", ..." if shapes[4:] else "")
+        return finding_at(site.span(), "unpack", message, details=[f"the tensors among them: {shown}"])
+
+    if isinstance(value, Shape):
+        failure = Failure("no-such-axis", None, tuple(map(int, value)), of_sizes)
+    elif isinstance(value, Tensor):
+        failure = Failure("unpack", (len(value), wanted), tuple(value.shape), of_rows, marks=all_marks(tensors))
+    elif tensors and isinstance(value, tuple | list):
+        shapes = [tuple(tensor.shape) for tensor in tensors]
+        failure = Failure("unpack", (len(value), wanted), shapes, of_tensors, marks=all_marks(tensors))
+    else:
+        return run.at_run_time([])
+    return run.fail(failure, (ValueError,))
+
+
+def _return(run: "Run", node: ast.Return) -> None:
+    value, frame = run.evaluate(node.value) if node.value else None, run.frame
+    frame.node = node
+    if frame.contract and node.value:
+        frame.contract.check_result(value, as_receiver(node.value))
+        if isinstance(value, Unknown) and has_shape(frame.contract.plan.result):
+            run.lose_to(value)
+    if not frame.forks and not frame.returns:
+        raise Returned(value)
+    frame.returns.append((run.heap.capture(frame.mark), value))
+    raise Stop
+
+
+def _raise(run: "Run", node: ast.Raise) -> None:
+    is_exit = node.exc is not None and text_of(getattr(node.exc, "func", node.exc)) in ("SystemExit", "StopIteration")
+    if is_exit and isinstance(node.exc, ast.Call):  # as in `raise SystemExit(main())`
+        run.evaluate(node.exc)
+    raise Stop if is_exit else Dead
+
+
+def _assert(run: "Run", node: ast.Assert) -> None:
+    run.outcome.last_inequality = None
+    if run.truth(run.evaluate(node.test)) is False:
+        raise Dead
+
+
+def _with(run: "Run", node: ast.With | ast.AsyncWith) -> None:
+    silenced: list[type] = []
+    for item in node.items:
+        manager, called = run.evaluate(item.context_expr), getattr(item.context_expr, "func", None)
+        if getattr(called, "attr", getattr(called, "id", "")) in _EXPECT_FAILURE:
+            with run.doubting():
+                branches.guarded(run, node.body, [], [lambda: None])
+            return
+        silenced += getattr(manager, "silenced", ())
+        entered = run.answering(manager).entered(run)
+        if item.optional_vars:
+            assign(run, item.optional_vars, entered)
+    branches.guarded(run, node.body, silenced, [lambda: None] if silenced else [])
+
+
+_STATEMENTS: dict[type, Callable[["Run", Any], Any]] = {
+    ast.Expr: lambda run, node: run.evaluate(node.value),
+    ast.Pass: lambda run, node: None,
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Delete: _delete,
+    ast.Return: _return,
+    ast.Raise: _raise,
+    ast.Assert: _assert,
+    ast.If: branches.follow_if,
+    ast.Match: branches.follow_match,
+    ast.While: loops.follow_while,
+    ast.Break: lambda run, node: loops.leave(run, is_break=True),
+    ast.Continue: lambda run, node: loops.leave(run, is_break=False),
+    **dict.fromkeys((ast.For, ast.AsyncFor), loops.follow_for),
+    **dict.fromkeys((ast.Try, ast.TryStar), branches.follow_try),
+    **dict.fromkeys((ast.With, ast.AsyncWith), _with),
+    **dict.fromkeys((ast.Global, ast.Nonlocal), _global),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), _import),
+    **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), _define),
+}

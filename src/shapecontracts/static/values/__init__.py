@@ -1,0 +1,1 @@
+"""A class for each kind of value. Each answers for its own attributes, calls, items and iteration."""

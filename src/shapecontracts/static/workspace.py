@@ -1,0 +1,110 @@
+"""One analysis of a project, which every front end shares. It only imports torch once a file needs it."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from ..findings.faults import guard
+from ..findings.finding import Finding, Place, finding_at
+from . import installed
+from .cache import Cache, Digests
+from .project import Project, module_name
+from .report import Report
+from .settings import stub_folders
+from .source import UNREADABLE
+
+
+class TorchIsMissing(Exception):
+    """The shapes are worked out with it."""
+
+
+class Workspace:
+    """`folder` is where the settings are looked for. Raises SettingsError."""
+
+    def __init__(
+        self,
+        folder: str = ".",
+        *,
+        arguments: Sequence[str] | None = None,
+        locate: Callable[[str], str | None] | None = None,
+        cache_folder: Path | None = None,
+    ) -> None:
+        self._folder = folder
+        self.stub_folders = stub_folders(folder)
+        self._project = Project(self.stub_folders, arguments, locate)
+        self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
+        self._reports: dict[tuple[str, bool], tuple[Digests, Report]] = {}
+
+    def set_text(self, path: str, content: bytes | None) -> None:
+        """What an editor holds in place of the file. None goes back to the disk."""
+        self._project.unsaved.pop(path := os.path.abspath(path), None)
+        if content is not None:
+            self._project.unsaved[path] = content
+
+    def refresh(self) -> None:
+        """Files may have changed on disk."""
+        self._project.refresh()
+
+    def digest(self, path: str) -> str:
+        return self._project.digest(path)
+
+    def files_read(self, path: str) -> list[str]:
+        """The paths that the file's last report rests on, including those where no file was found."""
+        return sorted(self._reports[os.path.abspath(path), False][0])
+
+    def check(self, path: str, with_shapes: bool = False) -> Report:
+        """`with_shapes` also fills in the shape at each span, which takes more runs."""
+        path = os.path.abspath(path)
+        cache = None if with_shapes else self._cache
+        known = self._reports.get((path, with_shapes))
+        if known is None or any(self.digest(file) != before for file, before in known[0].items()):
+            known = cache.load(path, self.digest) if cache else None
+        if known is None:
+            self._project.read.clear()
+            report = self._analyse(path, with_shapes)
+            known = {file: self.digest(file) for file in sorted(self._project.read)}, report
+            if cache and all(finding.rule not in ("internal", "unreadable") for finding in report.findings):
+                cache.store(path, *known)
+        self._reports[path, with_shapes] = known
+        return known[1]
+
+    def _analyse(self, path: str, with_shapes: bool) -> Report:
+        report = Report()
+        try:
+            source = self._project.load(path)
+        except UNREADABLE as error:
+            reason = getattr(error, "msg", None) or str(error) or "it is too complex for Python's parser"
+            place = Place(path, getattr(error, "lineno", None) or 1)
+            report.add(finding_at(place, "unreadable", f"this file cannot be checked: {reason}"))
+            return report
+        with installed.apart_from([os.getcwd(), self._folder, module_name(path)[1]]):
+            is_worth_it = True
+            with guard(Place(path, 1), "this file", report.add):
+                is_worth_it = self._project.concerns_tensors(source)
+            if is_worth_it and importlib.util.find_spec("torch") is None:
+                raise TorchIsMissing
+            with guard(Place(path, 1), "this file", report.add):
+                if is_worth_it:
+                    from .checker import check_source  # imports torch
+
+                    check_source(self._project, source, report, with_shapes)
+        return report
+
+
+def combined(reports: Iterable[Report]) -> Report:
+    """Several files' reports as one. A bug that several lead to is given once, in its own file if that has it."""
+    whole, reports = Report(), list(reports)
+    pairs = [pair for report in reports for pair in zip(report.findings, report.roots, strict=True)]
+    chosen: dict[tuple[Place, str], Finding] = {}
+    for finding, root in sorted(pairs, key=lambda pair: pair[0].path != pair[1].path):
+        chosen.setdefault((root, finding.rule), finding)
+    for finding, root in pairs:
+        first = chosen[root, finding.rule]
+        if finding is first or (first.path != root.path and finding.message != first.message):
+            whole.add(finding, root)
+    followed = {place for report in reports for place in report.followed_elsewhere}
+    for item in (item for report in reports for item in report.coverage):
+        is_followed = item.kind != "script" and item.place in followed
+        whole.coverage.append(item._replace(extent="fully", loss=None) if is_followed else item)
+    return whole
