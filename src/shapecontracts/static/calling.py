@@ -15,6 +15,7 @@ from ..rules.facts import CONVOLUTIONS
 from . import kernels, needs
 from .building import held
 from .declared import DeclaredCall, plan_from, written_parameters
+from .marks import marked, marks_of
 from .values.base import MORE, Args, Kwargs, Value, leaves
 from .values.foreign import adopted
 from .values.unknown import Spread, Unknown
@@ -111,8 +112,16 @@ def run_natively(run: "Run", layer: nn.Module, forward: Callable[..., Any], args
     if has_failed and run.probe.has_guessed and operation_of(layer) in _SETS_ITS_OWN_SIZES:
         # Other sizes may well fit, so go on with some that do.
         with run.doubting(), run.watcher.calls.rehearsal():
-            return _with_unknowns(run, layer, inner, forward, [result], {})
+            return _with_unknowns(run, layer, inner, forward, [_refitted(run, layer, args, result)], {})
     return result
+
+
+def _refitted(run: "Run", layer: nn.Module, args: Args, lost: Unknown) -> Any:
+    """In place of an input that has failed. A Linear's leading axes have had no say in that."""
+    if not (isinstance(layer, nn.Linear) and args and isinstance(args[0], Tensor) and args[0].dim() in (2, 3)):
+        return lost
+    made = run.assumptions.made(lost, [*args[0].shape[:-1], layer.in_features])
+    return marked(made, marks_of(made) | marks_of(args[0]))
 
 
 def _with_unknowns(

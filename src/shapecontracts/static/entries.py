@@ -74,7 +74,10 @@ def start(run: Run, entry: Entry) -> None:
         except Stop:  # it exits, or loops for ever
             whole.is_finished = True
         except OverBudget:
-            _stopped(run, whole, f"it takes more than {STEPS:,} steps", is_cut_short=True)
+            if run.most_steps == STEPS:
+                _stopped(run, whole, f"it takes more than {STEPS:,} steps", is_cut_short=True)
+            else:
+                _stopped(run, whole, "an operation fails for the sizes tried")
         except RecursionError:
             _stopped(run, whole, "its code is nested too deeply", is_cut_short=True)
     whole.operations, whole.has_called_layers = run.operations, bool(run.operations and run.layers_met)
