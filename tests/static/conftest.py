@@ -1,6 +1,15 @@
+"""Each fixture holds the checker against a real run of the same program."""
+
+import linecache
+import re
+import runpy
+import sys
 import textwrap
+import traceback
+import warnings
 
 import pytest
+import torch
 from cases import HEADER
 from helpers import write
 
@@ -17,5 +26,85 @@ def check(tmp_path, monkeypatch):
     def run(source, imports=IMPORTS, name="program.py", arguments=None, with_shapes=False):
         path = write(tmp_path / name, imports + textwrap.dedent(source))
         return Workspace(str(tmp_path), arguments=arguments).check(str(path), with_shapes)
+
+    return run
+
+
+@pytest.fixture
+def really_run(tmp_path, monkeypatch):
+    """Runs the program that was last checked, and gives its globals."""
+
+    def run(arguments=None):
+        monkeypatch.setattr(sys, "argv", ["program.py", *(arguments or ())])
+        monkeypatch.syspath_prepend(tmp_path)
+        torch.manual_seed(0)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return runpy.run_path(str(tmp_path / "program.py"), run_name="__main__")
+        finally:
+            for file in tmp_path.glob("*.py"):
+                sys.modules.pop(file.stem, None)
+
+    return run
+
+
+@pytest.fixture
+def is_quiet(check, really_run):
+    """The program runs, and has no finding."""
+
+    def run(source, arguments=None):
+        report = check(source, arguments=arguments)
+        really_run(arguments)
+        assert report.findings == [], "\n".join(map(str, report.findings))
+        return report
+
+    return run
+
+
+@pytest.fixture
+def finds(check, really_run, is_quiet, tmp_path):
+    """With `old`, the program fails and the line that ends in `# rule` gets that finding. With `new`, all is well."""
+
+    def run(source, old, new, arguments=None):
+        assert source.count(old) == 1
+        errors = [finding for finding in check(source, arguments=arguments).findings if finding.severity == "error"]
+        lines = enumerate(linecache.getlines(str(tmp_path / "program.py")), 1)
+        (marked,) = [(number, rule[1]) for number, line in lines if (rule := re.search(r"# ([\w-]+)$", line))]
+        assert [(finding.line, finding.rule) for finding in errors] == [marked], "\n".join(map(str, errors))
+        with pytest.raises((RuntimeError, ValueError, IndexError, AssertionError)) as caught:
+            really_run(arguments)
+        frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == errors[0].path]
+        assert {frame.lineno for frame in frames} & {marked[0], *(note.line for note in errors[0].notes)}
+        is_quiet(source.replace(old, new), arguments)
+        return errors[0]
+
+    return run
+
+
+@pytest.fixture
+def knows(check, really_run):
+    """After the set-up, the checker knows the shape and dtype of each expression. In `partly`, it is never wrong."""
+
+    def run(setup, exactly=(), partly=()):
+        expressions = [*exactly, *partly]
+        lines = [f"value{index} = torch.as_tensor({text})" for index, text in enumerate(expressions)]
+        source = "\n".join([textwrap.dedent(setup).strip(), *lines])
+        report, real = check(source, with_shapes=True), really_run()
+        assert report.findings == [], "\n".join(map(str, report.findings))
+        first = (IMPORTS + source).count("\n") + 2 - len(lines)
+        known = {span.line - first: shapes for span, shapes in report.shapes.items() if span.column == 0}
+        said, truth = {}, {}
+        for index, text in enumerate(expressions):
+            value = real[f"value{index}"]
+            truth[text] = tuple(map(str, value.shape)), str(value.dtype).removeprefix("torch.")
+            said[text] = tuple(known[index][0]) if index in known else "unknown"
+            if text in partly and index in known and len(said[text][0]) == value.dim():
+                axes = zip(said[text][0], truth[text][0], strict=True)
+                said[text] = (
+                    tuple(word if word.isdigit() else size for word, size in axes),
+                    said[text][1] or truth[text][1],
+                )
+        assert said == truth
 
     return run

@@ -206,7 +206,8 @@ class _FileCheck:
                 words = shape_in_words([shape for shape, _ in versions], [run.probe for run in runs])
                 if words is not None and isinstance(span, Span):
                     known = self.report.shapes.setdefault(span, [])
-                    if (shape := KnownShape(words, dtype_name(versions[0][1]))) not in known:
+                    dtype = versions[0][1]
+                    if (shape := KnownShape(words, dtype and dtype_name(dtype))) not in known:
                         known.append(shape)
 
     def _best(self, node: ast.AST) -> Progress:

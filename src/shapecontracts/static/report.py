@@ -33,7 +33,7 @@ class KnownShape(NamedTuple):
     """A word for each axis: a size, a name, a formula, or `_`."""
 
     axes: tuple[str, ...]
-    dtype: str
+    dtype: str | None  # None if it is only a guess
 
 
 @dataclass

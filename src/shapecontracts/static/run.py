@@ -17,6 +17,7 @@ from ..rules.fakes import Fakes
 from .assumptions import Assumptions
 from .frames import Frame, OverBudget, Progress, Scope
 from .heap import MISSING, WHOLE, Heap, Slot
+from .marks import DTYPE_MARKS, marks_of
 from .memo import Memo
 from .project import Project
 from .report import Loss
@@ -39,6 +40,7 @@ from .watching import StaticWatcher
 U = TypeVar("U", bound=Unknown)
 
 STEPS = 200_000  # for each run; a node of the syntax tree takes one
+STEPS_AFTER_FAILURE = 25_000  # a real run would end there, and most of what follows is unknown
 DEEPEST_CALL = 24
 _HINT = 'a shape hint where it is assigned would help, as in `x: Float[Tensor, "batch 3 h w"] = ...`'
 
@@ -72,6 +74,7 @@ class Run:
         self.modes: dict[int, Any] = {}  # by a layer's id
         self.patches: dict[str, Any] = {}  # what the code has put in place of a library's own, by dotted name
 
+        self.most_steps = STEPS
         self.operations = 0
         self.mishaps = 0  # failures, whether they count or not
         self.losses = 0
@@ -81,7 +84,7 @@ class Run:
         self.reads: set[Slot] = set()
         self.notes: list[Finding] = []
         self.progress: list[Progress] = []
-        self.shapes: dict[ast.expr, dict[tuple[tuple[int, ...], torch.dtype], None]] = {}
+        self.shapes: dict[ast.expr, dict[tuple[tuple[int, ...], torch.dtype | None], None]] = {}
         self.reveals: dict[ast.AST, tuple[tuple[int, ...] | None, int]] = {}  # with the depth of the call
 
     @contextlib.contextmanager
@@ -92,7 +95,7 @@ class Run:
 
     def spend(self, steps: int = 1) -> None:
         self.outcome.steps += steps
-        if self.outcome.steps > STEPS:
+        if self.outcome.steps > self.most_steps:
             raise OverBudget
 
     # Where it is
@@ -170,7 +173,8 @@ class Run:
 
     def note_shape(self, node: ast.expr, value: Any) -> None:
         if isinstance(value, Tensor) and self.frame.source is self.source:
-            self.shapes.setdefault(node, {})[tuple(value.shape), value.dtype] = None
+            dtype = value.dtype if DTYPE_MARKS.isdisjoint(marks_of(value)) else None
+            self.shapes.setdefault(node, {})[tuple(value.shape), dtype] = None
 
     def execute(self, body: Iterable[ast.stmt]) -> None:
         """Raises Stop if no path gets to the end."""
@@ -267,7 +271,7 @@ class Run:
         return value.as_size(self, use) if isinstance(value, Unknown) else value
 
     def join_all(self, values: Sequence[Any]) -> Any:
-        return Joiner(self).all(values)
+        return Joiner(self, of_items=True).all(values)
 
     def series(self, element: Any, count: Any = None, may_be_empty: bool = True) -> Series:
         if count is None:
@@ -387,4 +391,6 @@ class Run:
             failure.choices, failure.shared = tuple(self.probe.choices), frozenset(self.probe.shared)
             self.outcome.failures.append(failure)
             self.has_wrong_rank |= failure.clash is None and bool(raises)
+            if raises:
+                self.most_steps = min(STEPS, self.outcome.steps + STEPS_AFTER_FAILURE)
         return self.lose("an operation fails for the sizes tried", failure.key)

@@ -60,7 +60,7 @@ def _arithmetic(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         result = formula(run, name, lambda *known: natively(run, getattr(builtins, name), *known), operands)
     else:
         result = run.at_run_time(operands, Unknown if name in ("min", "max", "abs") else Number)
-    result.is_integer = name == "int"
+    result.is_integer |= name == "int"
     return result
 
 

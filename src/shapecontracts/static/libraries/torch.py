@@ -146,6 +146,21 @@ def causal_mask(run: "Run", sz: Any, *args: Any, **kwargs: Any) -> Any:
     return kernels.with_open_dtype(run, kernels.operate(run, "empty", torch.empty, [sz, sz], {}))
 
 
+class GradScaler(Value):
+    title = "a GradScaler"
+
+    def call_scale(self, run: "Run", outputs: Any) -> Any:
+        return outputs
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of a GradScaler is not followed")
+
+
+@follows("torch.GradScaler", "torch.amp.GradScaler", "torch.cuda.amp.GradScaler", takes_hidden=True)
+def _grad_scaler(run: "Run", *args: Any, **kwargs: Any) -> GradScaler:
+    return GradScaler()
+
+
 class Distribution(Value):
     """One of `torch.distributions`, run as it is."""
 

@@ -165,12 +165,13 @@ def _normalize(run: "Run", tensor: Any, mean: Any, std: Any, inplace: Any = Fals
     means = len(mean) if isinstance(mean, tuple | list) else 1
     if not isinstance(tensor, Tensor) or tensor.dim() < 3 or means in (1, tensor.shape[-3]):
         return tensor
-    site = made_at if made_at and made_at.path == run.site().path else run.site()
+    applied_at = run.site()
+    site = made_at if made_at and made_at.path == applied_at.path else applied_at
 
     def render(shape: tuple[int, ...]) -> Finding:
         message = f"Normalize has {means} means, but the image {as_tuple(shape)} has {count(shape[-3], 'channel')}"
         fix = f"one mean and one std for each channel, or images with {means} channels"
-        notes = [(made_at.place(), "it is made here")] if made_at else []
+        notes = [(made_at.place(), "it is made here"), (applied_at.place(), "it is applied here")] if made_at else []
         return finding_at(site.span(), "broadcast-size", message, notes=notes, fix=fix)
 
     failure = Failure("broadcast-size", (tensor.shape[-3], means), tuple(tensor.shape), render, marks=marks_of(tensor))

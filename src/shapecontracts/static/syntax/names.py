@@ -108,7 +108,7 @@ def _changed(run: "Run", name: str) -> Any:
 def _starred(run: "Run", scope: Scope, name: str) -> Any:
     """What a `from module import *` brings."""
     stars = scope.source.bindings().get("*", [])
-    if not stars or ("*", name) in scope.started:
+    if not stars or name.startswith("__") or ("*", name) in scope.started:
         return MISSING
     scope.started.add(("*", name))
     for star in reversed(stars):

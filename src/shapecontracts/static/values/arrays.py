@@ -183,9 +183,14 @@ def numpy_call(run: "Run", function: Callable[..., Any], args: Args, kwargs: Kwa
     except Exception as error:  # numpy's refusal, or a limit of fakes
         return run.unknown(f"{run.callee_text()} cannot be run on fake arrays ({type(error).__name__})")
 
+    has_floats = any(array.tensor.is_floating_point() for array in arrays)
+
     def adopted(array: Any) -> Array:
         own = Array(marked(array.tensor.detach(), all_marks(given)), any(array.may_be_tensor for array in arrays))
-        return own if dtype is None else own.cast(dtype)
+        if dtype is not None:
+            return own.cast(dtype)
+        is_torchs_default = own.tensor.dtype is torch.float32 and not has_floats and not marks_of(own.tensor)
+        return own.cast("float64") if is_torchs_default else own
 
     result = _converted(result, type(as_array(0)), adopted)
     is_known = all(isinstance(leaf, Array) or is_whole(leaf) for leaf in leaves(result))

@@ -57,10 +57,13 @@ class OneOf(Value):
 
 
 class Joiner:
-    """`may_guard`: the ways were told apart by shapes. `in_loop`: give up sooner, so that the loop settles."""
+    """`may_guard`: the ways were told apart by shapes. `in_loop`: give up sooner, so that the loop settles.
 
-    def __init__(self, run: "Run", may_guard: bool = False, in_loop: bool = False) -> None:
-        self.run, self.may_guard, self.in_loop = run, may_guard, in_loop
+    `of_items`: the values are a container's, such as sequences of several lengths.
+    """
+
+    def __init__(self, run: "Run", may_guard: bool = False, in_loop: bool = False, of_items: bool = False) -> None:
+        self.run, self.may_guard, self.in_loop, self.of_items = run, may_guard, in_loop, of_items
         self.tag = ""  # tells apart the unknowns that are made at one place
 
     def all(self, values: Sequence[Any]) -> Any:
@@ -83,7 +86,7 @@ class Joiner:
         if isinstance(one, Unknown) or isinstance(other, Unknown) or depth > _DEEPEST:
             return None
         if isinstance(one, Tensor) and isinstance(other, Tensor):
-            return _common_tensor(one, other)
+            return self._tensor(one, other)
         if isinstance(one, int | float | str) and isinstance(other, int | float | str) and one == other:
             return one
         if self.run.is_device(one) and self.run.is_device(other):
@@ -95,6 +98,17 @@ class Joiner:
         if isinstance(one, Value) and type(one) is type(other) and (joined := one.joined(self.run, other)) is not None:
             return joined
         return self._one_of(one, other)
+
+    def _tensor(self, one: Tensor, other: Tensor) -> Tensor | None:
+        shape = list(one.shape)
+        if one.shape != other.shape:
+            if not self.of_items or not one.dim() or one.shape[1:] != other.shape[1:] or not other.dim():
+                return None
+            shape[0] = self.run.assumptions.free_size(f"{self.tag}{one.dim()}", "time")
+        marks = marks_of(one) | marks_of(other) | (frozenset() if one.dtype == other.dtype else {ANY_DTYPE})
+        if shape != list(one.shape):
+            return marked(one.new_empty(shape), marks)
+        return one if marks == marks_of(one) else marked(one.detach(), marks)
 
     def _sequence(self, one: Any, other: Any, depth: int) -> Any:
         if Series not in (type(one), type(other)) and len(one) == len(other):
@@ -229,10 +243,3 @@ def _covers(before: Any, joined: Any) -> bool:
     if isinstance(before, tuple) and isinstance(joined, tuple) and len(before) == len(joined):
         return all(map(_covers, before, joined))
     return before is joined or isinstance(before, Unknown)
-
-
-def _common_tensor(one: Tensor, other: Tensor) -> Tensor | None:
-    if one.shape != other.shape:
-        return None
-    marks = marks_of(one) | marks_of(other) | (frozenset() if one.dtype == other.dtype else {ANY_DTYPE})
-    return one if marks == marks_of(one) else marked(one.detach(), marks)

@@ -22,6 +22,7 @@ COMPARISONS = frozenset("eq ne lt le gt ge".split())
 # Setting these on a layer or a tensor changes no shape.
 INERT_ATTRIBUTES = frozenset("requires_grad grad data inplace training momentum eps p track_running_stats".split())
 _LOGGING_METHODS = frozenset("debug info warning error log write format print add_text add_graph watch".split())
+_KEEP_INTEGERS = frozenset("add sub mul floordiv mod neg abs min max prod".split())
 _DEEPEST_FORMULA = 5
 
 
@@ -310,4 +311,6 @@ def formula(run: "Run", operation: str, compute: Callable[..., Any], operands: A
     result = root.derived(run, Formula)
     result.operation, result.compute, result.operands, result.depth = operation, compute, operands, depth
     result.may_guard = any(unknown.may_guard for unknown in unknowns) or any(map(is_measured, operands))
+    are_integers = all(part.is_integer if isinstance(part, Unknown) else is_whole(part) for part in operands)
+    result.is_integer = are_integers and operation in _KEEP_INTEGERS
     return result

@@ -1,0 +1,61 @@
+import pytest
+
+PACKED = """
+    from torch.nn.utils.rnn import *
+    packed = pack_padded_sequence(torch.randn(4, 7, 8), [7, 5, 3, 2], batch_first=True)
+"""
+
+
+def test_old_idioms(knows):
+    setup = """
+        import numpy as np
+        from torch.autograd import Variable
+        Floats = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor
+        model, x = nn.DataParallel(nn.Linear(3, 2)).cpu(), torch.ones(4, 3)
+        weight = next(model.parameters()).data
+    """
+    results = [
+        "Variable(Floats(4, 1).fill_(1.0), requires_grad=False)",
+        "Variable(x.type(Floats))",
+        "torch.FloatTensor(np.zeros((2, 5)))",
+        "torch.LongTensor([1, 2])",
+        "torch.Tensor(x.size()).normal_()",
+        "weight.new(2, 4, 6).zero_()",
+        "weight.new_zeros(5)",
+        "model.module(x)",
+        "x.clone().resize_(6, 2)",
+        "x.clone().unsqueeze_(0)",
+    ]
+    knows(setup, results)
+
+
+def test_distributions_and_scaled_losses(knows):
+    setup = """
+        from torch.distributions import Categorical, Normal
+        choice, noise = Categorical(logits=torch.ones(4, 3)), Normal(torch.ones(4, 2), 1.0)
+    """
+    results = ["choice.sample()", "choice.entropy()", "noise.log_prob(noise.rsample())"]
+    knows(setup, [*results, "torch.amp.GradScaler('cpu').scale(torch.ones(2))"])
+
+
+def test_packed_sequences(knows):
+    setup = f"""{PACKED}
+    out, (h, c) = nn.LSTM(8, 16, 2, bidirectional=True)(packed)
+    """
+    exact = ["h", "nn.GRU(8, 5)(packed, torch.zeros(1, 4, 5))[1]", "pad_packed_sequence(out, total_length=9)[0]"]
+    knows(setup, exact, partly=["pad_packed_sequence(out, batch_first=True)[0]", "packed[0]", "out.data"])
+
+
+@pytest.mark.parametrize(
+    ("line", "old", "new"),
+    [
+        ("nn.GRU(9, 5)(packed)  # rnn-size", "GRU(9", "GRU(8"),
+        ("nn.GRU(8, 5)(packed, torch.zeros(1, 7, 5))  # rnn-state", "(1, 7, 5)", "(1, 4, 5)"),
+        ("out, h, c = nn.LSTM(8, 5)(torch.ones(3, 2, 8))  # unpack", "h, c", "(h, c)"),
+        ("out, (h, c) = nn.GRU(8, 5)(torch.ones(3, 2, 8))  # unpack", "(h, c)", "h"),
+        ("q, k, v = torch.ones(2, 16).split(8, dim=1)  # unpack", "16", "24"),
+        ("b, t, c = torch.ones(2, 3, 4, 5).shape  # no-such-axis", "b, t", "b, *t"),
+    ],
+)
+def test_a_recurrent_layer_and_unpacking(line, old, new, finds):
+    finds(f"{PACKED}    {line}", old, new)
