@@ -1,0 +1,305 @@
+"""`torch.utils.data`: datasets, samplers and the DataLoader."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ...dims.display import as_tuple, count
+from ...findings.finding import Finding, Note, finding_at
+from ...findings.sites import Site
+from ...rules.operation import first_difference
+from .. import kernels
+from ..marks import marked, marks_of
+from ..sizes.failures import Failure, Remark
+from ..sizes.size import is_whole
+from ..values.arrays import stacked
+from ..values.base import LONGEST_SEQUENCE, MORE, Value, is_plain, leaves
+from ..values.instances import Instance
+from ..values.series import Position, Series, as_series, listed
+from ..values.unknown import Integer, Text, Unknown
+from .registry import also_known_as, follows, within
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+_HOME = "torch.utils.data"
+also_known_as(_HOME, *within(_HOME, "dataset dataloader sampler distributed _utils.collate"))
+_SAMPLES_COMPARED = 4
+
+
+def any_index(run: "Run") -> Any:
+    return run.unknown("it is any sample's index", Integer, "index")
+
+
+@dataclass(eq=False)
+class Dataset(Value):
+    """One of a library's. `sample` gives the item at an index."""
+
+    count: Any
+    sample: Callable[["Run", "Dataset", Any], Any]
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    title = "a dataset"
+
+    def item(self, run: "Run", index: Any) -> Any:
+        return self.sample(run, self, index)
+
+    def length(self, run: "Run") -> Any:
+        return run.number("a subclass may change the dataset's length") if self.count is None else self.count
+
+    def call___getitem__(self, run: "Run", index: Any) -> Any:
+        return self.item(run, index)
+
+    def call___len__(self, run: "Run") -> Any:
+        return self.length(run)
+
+    def iterate(self, run: "Run") -> Series:
+        return Series(lambda _: self.item(run, any_index(run)), self.length(run))
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return self.attributes.get(name, run.harmless(f"`{name}` of a dataset is not followed"))
+
+    def set_attribute(self, run: "Run", name: str, value: Any) -> None:
+        if name in ("data", "train_data", "test_data", "loader"):
+            run.spoil(self, f"its `{name}` is replaced")
+            return
+        run.heap.set(self.attributes, name, value)
+        if not name.endswith("transform"):  # such as its list of samples
+            run.heap.set(vars(self), "count", run.number(f"the dataset's `{name}` is replaced"))
+
+    def as_base(self) -> "Dataset":
+        return dataclasses.replace(self, count=None)
+
+    def operate(self, run: "Run", name: str, operands: list[Any]) -> Any:
+        return _concatenated(run, operands) if name == "add" else NotImplemented
+
+    def parts(self) -> Iterable[Any]:
+        return ()
+
+    def joined(self, run: "Run", other: "Dataset") -> Any:
+        if self.sample is other.sample and self.attributes.keys() == other.attributes.keys():
+            parts = [self.count, self.attributes]
+            if run.join_all([parts, [other.count, other.attributes]]) is parts:
+                return self
+        return None
+
+
+@follows(f"{_HOME}.TensorDataset")
+def _tensor_dataset(run: "Run", first: Any, *others: Any) -> Dataset:
+    tensors = (first, *others)
+    known = [tensor for tensor in tensors if isinstance(tensor, Tensor) and tensor.dim()]
+    if odd := [tensor for tensor in known if len(tensor) != len(known[0])]:
+        site = run.site()
+
+        def render(shapes: list[tuple[int, ...]]) -> Finding:
+            first, other = map(as_tuple, shapes)
+            message = f"TensorDataset needs as many rows in each tensor, but receives {first} and {other}"
+            return finding_at(site.span(), "dataset-size", message)
+
+        shapes = [tuple(known[0].shape), tuple(odd[0].shape)]
+        run.fail(Failure("dataset-size", (len(known[0]), len(odd[0])), shapes, render), (AssertionError,))
+    return Dataset(run.length(known[0] if known else first), _rows, {"tensors": tensors})
+
+
+def _rows(run: "Run", dataset: Dataset, index: Any) -> Any:
+    tensors = run.iterate(dataset.attributes["tensors"])
+    return tuple(run.item(tensor, index) for tensor in tensors) if not isinstance(tensors, Series) else tensors
+
+
+def _of_inner(run: "Run", dataset: Dataset, index: Any) -> Any:
+    return run.item(dataset.attributes["dataset"], any_index(run))
+
+
+@follows(f"{_HOME}.Subset")
+def _subset(run: "Run", dataset: Any, indices: Any) -> Dataset:
+    return Dataset(run.length(indices), _of_inner, {"dataset": dataset, "indices": indices})
+
+
+@follows(f"{_HOME}.random_split")
+def _random_split(run: "Run", dataset: Any, lengths: Any, generator: Any = None) -> Any:
+    counts, total = listed(run, lengths), run.length(dataset)
+    if counts is None:
+        return NotImplemented
+    if any(isinstance(count, float) for count in counts):
+        if is_plain([counts, total]):
+            counts = [math.floor(total * share) for share in counts]
+            counts = [count + (index < total - sum(counts)) for index, count in enumerate(counts)]
+        else:
+            counts = [run.number("it is a share of an unknown length", str(index)) for index in range(len(counts))]
+    return run.heap.born([Dataset(count, _of_inner, {"dataset": dataset}) for count in counts])
+
+
+@follows(f"{_HOME}.ConcatDataset")
+def _concatenated(run: "Run", datasets: Any) -> Any:
+    parts = listed(run, datasets)
+    if not parts:
+        return NotImplemented
+    count = run.call(run.external("builtins.sum"), [[run.length(part) for part in parts]])
+    return Dataset(count, lambda run, _, index: run.join_all([run.item(part, any_index(run)) for part in parts]))
+
+
+@follows(*within(_HOME, "SubsetRandomSampler SequentialSampler"))
+def _sampler(run: "Run", source: Any, generator: Any = None) -> Series:
+    return run.series(any_index(run), run.length(source), may_be_empty=False)
+
+
+@dataclass(eq=False)
+class Loader(Value):
+    dataset: Any
+    batch_size: Any
+    samples: Any  # how many it draws in all
+    collate_fn: Any
+    drop_last: Any
+    site: Site
+    is_exact: bool  # no probe has had a say in `samples`
+    has_sampler: bool = False
+
+    title = "a DataLoader"
+
+    def get_dataset(self, run: "Run") -> Any:
+        return self.dataset
+
+    def get_batch_size(self, run: "Run") -> Any:
+        return self.batch_size
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of a DataLoader is not followed")
+
+    def call___iter__(self, run: "Run") -> Any:
+        return run.call(run.external("builtins.iter"), [self])
+
+    def length(self, run: "Run") -> Any:
+        samples, size = run.current(self.samples), run.current(self.batch_size)
+        are_known = is_whole(samples) and is_whole(size) and isinstance(self.drop_last, bool)
+        if not (self.is_exact and are_known and size > 0):
+            return run.number("the number of batches is only known at run time")
+        return samples // size if self.drop_last else -(-samples // size)
+
+    def iterate(self, run: "Run") -> Series:
+        count = self.length(run)
+        rest = run.current(self.samples) % run.current(self.batch_size) if is_whole(count) and not self.drop_last else 0
+
+        def make(position: Position) -> Any:
+            is_short = rest and (position is Position.LAST or count == 1)
+            if position is Position.FIRST and is_whole(count):
+                self._compare_first_samples(run, rest if is_short else self.batch_size)
+            return self._batch(run, rest if is_short else self.batch_size, is_last=bool(is_short) and count > 1)
+
+        return Series(make, count, has_odd_last=bool(rest), is_batches=True)
+
+    def _sample(self, run: "Run") -> Any:
+        dataset = run.current(self.dataset)
+        is_a_stream = isinstance(dataset, Instance) and dataset.cls is not None and not _has_own_items(dataset)
+        return as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, any_index(run))
+
+    def _batch(self, run: "Run", size: Any, is_last: bool) -> Any:
+        sample = self._sample(run)
+        if size is None:
+            return kernels.concrete(run, sample)
+        size = run.as_size(size, "batch")
+        if not is_whole(size) or size < 1:
+            return run.unknown("the batch size is not followed")
+        if self.collate_fn is None:
+            batch = collated(run, sample, int(size))
+        else:
+            samples = run.heap.born([sample] * size) if size <= LONGEST_SEQUENCE else run.series(sample, size, False)
+            batch = run.call(self.collate_fn, [samples])
+        if is_last:
+            text = f"only the last batch fails: it holds {count(size, 'sample')}, not {self.batch_size}"
+            note = Note(*self.site.place(), text)
+            remark = Remark(note, "DataLoader(..., drop_last=True), or the batch's own size in place of the constant")
+            for tensor in (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)):
+                marked(tensor, {*marks_of(tensor), remark})
+        return batch
+
+    def _compare_first_samples(self, run: "Run", size: Any) -> None:
+        """Samples of different shapes can't be stacked."""
+        dataset = run.current(self.dataset)
+        is_own = isinstance(dataset, list) or _has_own_items(dataset)
+        if self.collate_fn is not None or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
+            return
+        indices = range(min(size, _SAMPLES_COMPARED))
+        samples = [kernels.concrete(run, leaves(run.item(dataset, index))) for index in indices]
+        for index, sample in enumerate(samples):
+            for first, other in zip(samples[0], sample, strict=False):
+                if isinstance(first, Tensor) and isinstance(other, Tensor) and first.shape != other.shape:
+                    self._cannot_stack(run, index, tuple(first.shape), tuple(other.shape))
+                    return
+
+    def _cannot_stack(self, run: "Run", index: int, *shapes: tuple[int, ...]) -> None:
+        site = run.site()
+
+        def render(shapes: list[tuple[int, ...]]) -> Finding:
+            first, other = map(as_tuple, shapes)
+            message = f"the DataLoader cannot stack sample 0, {first}, with sample {index}, {other}"
+            fix = "give the samples one shape, or pass a collate_fn that pads them or keeps them in a list"
+            notes = [(self.site.place(), "it is made here")]
+            return finding_at(site.span(), "stack-size", message, notes=notes, fix=fix)
+
+        run.fail(Failure("stack-size", first_difference(*shapes), shapes, render))
+
+    def parts(self) -> Iterable[Any]:
+        return ()
+
+    def is_a(self, run: "Run", kind: Any) -> bool | None:
+        return True if getattr(kind, "dotted", "") == f"{_HOME}.DataLoader" else run.answering(None).is_a(run, kind)
+
+
+@follows(f"{_HOME}.DataLoader", takes_hidden=True)
+def _loader(
+    run: "Run",
+    dataset: Any,
+    batch_size: Any = ...,
+    shuffle: Any = None,
+    sampler: Any = None,
+    batch_sampler: Any = None,
+    num_workers: Any = 0,
+    collate_fn: Any = None,
+    pin_memory: Any = False,
+    drop_last: Any = False,
+    **others: Any,
+) -> Loader:
+    """Unknown keywords are taken for the usual ones, such as `num_workers`, and the batch size if that isn't given."""
+    is_open = MORE in others
+    if batch_sampler is not None or (is_open and batch_size is ...):
+        batch_size = run.number("the batch size is only known at run time")
+        batch_size.label = "batch"
+    with run.doubting():
+        samples = run.length(dataset if sampler is None else sampler)
+    batch_size, is_exact = 1 if batch_size is ... else batch_size, not (run.probe.sizes or is_open)
+    return Loader(dataset, batch_size, samples, collate_fn, drop_last, run.site(), is_exact, sampler is not None)
+
+
+def _has_own_items(dataset: Any) -> bool:
+    return isinstance(dataset, Instance) and dataset.cls is not None and dataset.cls.defines("__getitem__")
+
+
+def collated(run: "Run", sample: Any, size: int) -> Any:
+    """What torch's default collation makes of so many samples like this one."""
+    sample = run.current(sample)
+    entries = sample.entries(run) if isinstance(sample, Value) else sample
+    if isinstance(entries, dict):
+        return run.heap.born({key: collated(run, value, size) for key, value in entries.items()})
+    if isinstance(sample, tuple | list):
+        items = [collated(run, item, size) for item in sample]
+        return type(sample)(*items) if hasattr(sample, "_fields") else run.heap.born(items)
+    if isinstance(sample, str | Text):
+        return run.series(run.unknown("it depends on the data", Text), size, may_be_empty=False)
+    one = None if isinstance(sample, Series) else stacked(run, sample, torch.float64)
+    if one is None and isinstance(sample, Unknown):
+        return sample.derived(run, Unknown, f"{sample.key}*")
+    if one is None or (isinstance(sample, Value) and not isinstance(sample.for_torch(), Tensor | Unknown)):
+        return run.unknown("a sample is not followed")
+    return marked(torch.empty((size, *one.shape), dtype=one.dtype), marks_of(one))
+
+
+@follows(f"{_HOME}.default_collate")
+def _default_collate(run: "Run", batch: Any) -> Any:
+    samples = as_series(run, run.iterate(batch))
+    size = run.as_size(samples.count, "batch")
+    return collated(run, samples.typical(), int(size)) if is_whole(size) else NotImplemented

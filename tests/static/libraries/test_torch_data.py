@@ -1,0 +1,97 @@
+import pytest
+
+SETUP = """
+    from torch.utils.data import *
+    pairs = TensorDataset(torch.randn(50, 3), torch.zeros(50, dtype=torch.long))
+    class Own(Dataset):
+        def __init__(self, count):
+            self.rows = torch.randn(count, 2, 5)
+        def __len__(self):
+            return len(self.rows)
+        def __getitem__(self, index):
+            return {"x": self.rows[index], "label": index % 2, "weight": 0.5, "name": str(index)}
+    class Stream(IterableDataset):
+        def __iter__(self):
+            for _ in range(20):
+                yield torch.ones(7)
+    def first(*args, **kwargs):
+        return next(iter(DataLoader(*args, **kwargs)))
+"""
+
+
+def test_batches(knows):
+    setup = f"""{SETUP}
+    most, rest = random_split(pairs, [0.9, 0.1])
+    for last, _ in DataLoader(pairs, 16): pass
+    for kept, _ in DataLoader(pairs, 16, drop_last=True): pass
+    for index, ((left, _), right) in enumerate(zip(DataLoader(pairs, 4), DataLoader(Own(8), 2))): pass
+    """
+    batches = [
+        "first(pairs, 8)[0]",
+        "first(pairs)[1]",
+        "first(pairs, batch_size=None)[0]",
+        "first(Own(9), batch_size=4, shuffle=True)['x']",
+        "first(Own(9), 4)['label']",
+        "first(Own(9), 4)['weight']",
+        "first(Stream(), 5)",
+        "first(Subset(pairs, range(3)), 8)[0]",
+        "first(rest, 8)[0]",
+        "first(pairs + pairs, 64)[0]",
+        "first(pairs, 8, sampler=SubsetRandomSampler([1, 2]))[0]",
+        "first(pairs, 8, collate_fn=lambda batch: torch.stack([x for x, _ in batch], 1))",
+        "first(pairs, 8, collate_fn=lambda batch: default_collate(batch)[::-1])[1]",
+        "torch.ones(len(DataLoader(most, 8)))",
+    ]
+    knows(setup, [*batches, "last", "kept", "left", "right['x']"])
+
+
+def test_only_the_last_batch_fails(finds):
+    program = f"""{SETUP}
+    loader = DataLoader(pairs, batch_size=16)
+    for x, y in loader:
+        F.binary_cross_entropy(x[:, 0].sigmoid(), torch.ones(16))  # loss-batch
+    """
+    finding = finds(program, "batch_size=16", "batch_size=16, drop_last=True")
+    assert finding.notes[0].message == "only the last batch fails: it holds 2 samples, not 16"
+
+
+@pytest.mark.parametrize("guard", ["if len(x) < 16: continue", "if x.size(0) != 16: break", "if step == 3: break"])
+def test_a_last_batch_that_is_left_out(guard, is_quiet):
+    is_quiet(f"""{SETUP}
+    for step, (x, y) in enumerate(DataLoader(pairs, batch_size=16)):
+        {guard}
+        x.view(16, 3)
+    """)
+
+
+def test_unknown_keywords_of_a_loader(finds):
+    program = f"""{SETUP}
+    options = {{"num_workers": 1}} if torch.cuda.is_available() else {{}}
+    for x, y in DataLoader(pairs, batch_size=10, **options):
+        nn.Linear(4, 2)(x)  # linear-size
+    """
+    finds(program, "Linear(4", "Linear(3")
+
+
+def test_a_collate_function_that_pads(finds):
+    program = f"""{SETUP}
+    texts = [(torch.ones(length, dtype=torch.long), 0) for length in (3, 5, 4, 2)]
+    def collate(batch):
+        ids, labels = zip(*batch)
+        return nn.utils.rnn.pad_sequence(ids), torch.tensor(labels)
+    for ids, labels in DataLoader(texts, 2, collate_fn=collate):
+        F.cross_entropy(nn.Embedding(2, 6)(ids).mean(0), labels[:, None])  # loss-target
+    """
+    finds(program, "labels[:, None]", "labels")
+
+
+def test_samples_that_cannot_be_stacked(finds):
+    program = f"""{SETUP}
+    for batch in DataLoader([torch.ones(length) for length in (3, 5)], 2):  # stack-size
+        pass
+    """
+    finds(program, "2):", "2, collate_fn=list):")
+
+
+def test_tensors_of_different_lengths(finds):
+    finds(f"{SETUP}\n    TensorDataset(torch.ones(9, 2), torch.ones(2, 9))  # dataset-size", "(2, 9)", "(9)")
