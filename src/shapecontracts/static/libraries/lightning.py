@@ -1,0 +1,166 @@
+"""Lightning: `Trainer.fit` and its kin lead to the module's steps."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from ..syntax.loops import repeat
+from ..values.base import Value
+from ..values.containers import as_dict
+from ..values.functions import Bound
+from ..values.instances import Instance
+from ..values.unknown import Unknown
+from .registry import MODULE_BASES, also_known_as, follows, harmless
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+also_known_as("lightning", "lightning.pytorch", "pytorch_lightning")
+harmless("lightning", except_for=("lightning.Fabric", "lightning.fabric", "lightning.cli"))
+MODULE_BASES.add("lightning.LightningModule")
+_CHANGE_BATCHES = ("on_before_batch_transfer", "on_after_batch_transfer", "transfer_batch_to_device")
+
+
+class Base(Value):
+    """What a LightningModule or a LightningDataModule inherits."""
+
+    title = "a Lightning module"
+
+    def __init__(self, run: "Run") -> None:
+        self.hparams = Hyperparameters(run)
+
+    def get_hparams(self, run: "Run") -> Any:
+        return self.hparams
+
+    def get_device(self, run: "Run") -> Any:
+        return run.device
+
+    def call_save_hyperparameters(self, run: "Run", *given: Any, **options: Any) -> None:
+        function = run.frame.function
+        arguments = dict(list(run.frame.arguments.items())[1:]) if function else {}
+        if function and function.node.args.kwarg:
+            arguments |= as_dict(run, arguments.pop(function.node.args.kwarg.arg)) or {}
+        if len(given) == 1 and not isinstance(given[0], str):
+            settings = run.attribute(given[0], "__dict__") if isinstance(given[0], Instance) else given[0]
+            arguments = as_dict(run, settings) or {}
+        for name, value in arguments.items():
+            run.set_attribute(self.hparams, name, value)
+
+    def call_manual_backward(self, run: "Run", loss: Any, *args: Any, **kwargs: Any) -> Any:
+        return run.call_method(loss, "backward")
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of {self.title} is not followed")
+
+
+class Hyperparameters(Instance):
+    def item(self, run: "Run", index: Any) -> Any:
+        return run.item(self.attributes, index)
+
+    def entries(self, run: "Run") -> Any:
+        return as_dict(run, self.attributes)
+
+
+@follows("lightning.LightningModule", "lightning.LightningDataModule", takes_hidden=True)
+def _base(run: "Run", *args: Any, **kwargs: Any) -> Base:
+    return Base(run)
+
+
+def _hook(run: "Run", owner: Any, name: str, *args: Any) -> Any:
+    """Call it if the user's class has it. Lightning passes only the arguments that it takes."""
+    method = run.attribute(owner, name)
+    if not isinstance(method, Bound):
+        return method
+    node = getattr(method.function, "node", None)
+    if node is not None and not node.args.vararg:
+        args = args[: len(node.args.args) - 1]
+    return run.call(method, list(args))
+
+
+class Trainer(Value):
+    title = "a Trainer"
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of a Trainer is not followed")
+
+    def call_fit(
+        self,
+        run: "Run",
+        model: Any,
+        train_dataloaders: Any = None,
+        val_dataloaders: Any = None,
+        datamodule: Any = None,
+        **_: Any,
+    ) -> None:
+        if _provides_loaders(run, train_dataloaders):
+            train_dataloaders, datamodule = None, train_dataloaders
+        self._set_up(run, model, datamodule, "fit")
+        self._loop(run, model, "training_step", train_dataloaders, datamodule, "train_dataloader")
+        self._loop(run, model, "validation_step", val_dataloaders, datamodule, "val_dataloader")
+
+    def _evaluate(
+        self, stage: str, step: str, source: str, run: "Run", model: Any = None, dataloaders: Any = None, **options: Any
+    ) -> Any:
+        datamodule = options.get("datamodule")
+        if _provides_loaders(run, dataloaders):
+            dataloaders, datamodule = None, dataloaders
+        if model is not None:
+            self._set_up(run, model, datamodule, stage)
+            self._loop(run, model, step, dataloaders, datamodule, source)
+        return run.harmless("a Trainer's results are not followed")
+
+    def call_validate(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+        return self._evaluate("validate", "validation_step", "val_dataloader", run, *args[:2], **kwargs)
+
+    def call_test(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+        return self._evaluate("test", "test_step", "test_dataloader", run, *args[:2], **kwargs)
+
+    def call_predict(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+        return self._evaluate("predict", "predict_step", "predict_dataloader", run, *args[:2], **kwargs)
+
+    def _set_up(self, run: "Run", model: Any, datamodule: Any, stage: str) -> None:
+        for owner in (model,) if datamodule is None else (datamodule, model):
+            _hook(run, owner, "prepare_data")
+            _hook(run, owner, "setup", stage)
+        for name in ("configure_model", "on_fit_start", "on_train_start") if stage == "fit" else ("configure_model",):
+            _hook(run, model, name)
+
+    def _loop(self, run: "Run", model: Any, step: str, loader: Any, datamodule: Any, source: str) -> None:
+        owners = [model] if datamodule is None else [datamodule, model]
+        if not isinstance(run.attribute(model, step), Bound):
+            if step == "training_step":
+                run.lose_to(run.at_run_time([model]))
+            return
+        loader = _hook(run, owners[0], source) if loader is None else loader
+        if isinstance(loader, Unknown) and loader.is_harmless and step != "training_step":
+            return
+        is_changed = any(isinstance(run.attribute(owner, name), Bound) for owner in owners for name in _CHANGE_BATCHES)
+        if is_changed or isinstance(loader, list | tuple | dict):
+            loader = run.unknown("several loaders, or hooks that change a batch, are not followed")
+        run.call_method(model, "train", step == "training_step")
+        _hook(run, model, f"on_{step.removesuffix('_step').replace('training', 'train')}_epoch_start")
+        batches = run.call(run.external("builtins.enumerate"), [loader])
+        repeat(run, run.iterate(batches), functools.partial(_step, run, model, step))
+
+
+def _step(run: "Run", model: Any, name: str, numbered: tuple[Any, Any]) -> None:
+    run.watcher.calls.push(model, (), {})  # so that messages give its layers' paths
+    try:
+        _hook(run, model, name, numbered[1], numbered[0], run.number("it is an optimizer's index"))
+    finally:
+        run.watcher.calls.pop_to(model)
+
+
+def _provides_loaders(run: "Run", value: Any) -> bool:
+    cls = value.cls if isinstance(value, Instance) else None
+    return cls is not None and cls.derives_from("lightning.LightningDataModule")
+
+
+@follows("lightning.Trainer", "lightning.Trainer.from_argparse_args", takes_hidden=True)
+def _trainer(run: "Run", *args: Any, **options: Any) -> Trainer:
+    run.watcher.floats_are_open |= "precision" in options or "**" in options
+    return Trainer()
+
+
+@follows("lightning.Trainer.add_argparse_args")
+def _add_options(run: "Run", parser: Any) -> Any:
+    return parser
