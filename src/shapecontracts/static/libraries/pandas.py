@@ -1,0 +1,241 @@
+"""What is evident of pandas' tables: how many rows and columns they have, and sometimes their dtypes."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..marks import marks_of
+from ..sizes.size import is_whole
+from ..values.arrays import Array, dtype_name, stacked
+from ..values.base import Handler, Value, is_plain
+from ..values.series import listed
+from ..values.unknown import Integer, Unknown, is_number
+from .numpy import array_of
+from .registry import follows, harmless
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+harmless("pandas")
+Columns = dict[Any, torch.dtype | None]  # None for a dtype that is unknown, or no number's
+_KEEP_THE_SHAPE = frozenset("copy fillna round clip abs sort_values sort_index interpolate ffill bfill".split())
+_PICK_ROWS = frozenset("sample head tail query drop_duplicates".split())
+_ONLY_READ = frozenset("describe info to_csv mean std min max sum nunique unique value_counts isna isnull plot".split())
+
+
+@dataclass(eq=False)
+class Table(Value):
+    """`columns` is None if their names are unknown, and `width` then tells how many they are. A Series has no width."""
+
+    rows: Any
+    columns: Columns | None
+    width: Any
+
+    title = "a table"
+    is_mutable = True
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        dtypes = [dtype for dtype in (self.columns or {}).values() if dtype is not None]
+        if not dtypes or len(dtypes) < len(self.columns or {}):
+            return None
+        return dtypes[0] if len(set(dtypes)) == 1 else None
+
+    def with_columns(self, columns: Columns) -> "Table":
+        return Table(self.rows, columns, len(columns))
+
+    def with_rows(self, rows: Any) -> "Table":
+        return dataclasses.replace(self, rows=rows)
+
+    def get_shape(self, run: "Run") -> Any:
+        return (self.rows,) if self.width is None else (self.rows, self.width)
+
+    def get_values(self, run: "Run") -> Any:
+        if self.width is None and self.dtype is None:  # it may hold strings or lists
+            return run.harmless("the values of a column are only known at run time")
+        shape = (run.as_size(self.rows, "length"), *self.get_shape(run)[1:])
+        return array_of(run, shape, self.dtype)
+
+    def as_array(self, run: "Run") -> Any:
+        return getattr(self.get_values(run), "tensor", None)
+
+    def call_to_numpy(self, run: "Run", dtype: Any = None, **options: Any) -> Any:
+        return (self if dtype is None else self.call_astype(run, dtype)).get_values(run)
+
+    def call_astype(self, run: "Run", dtype: Any) -> Any:
+        name = dtype_name(dtype)
+        columns = dict.fromkeys(self.columns or ["<any>"], getattr(torch, name) if name else None)
+        return dataclasses.replace(self, columns=columns)
+
+    @property
+    def names(self) -> list[Any] | None:
+        return None if self.columns is None or "<any>" in self.columns else list(self.columns)
+
+    def length(self, run: "Run") -> Any:
+        return self.rows
+
+    def truth(self, run: "Run") -> Any:
+        return run.at_run_time([])
+
+    def item(self, run: "Run", index: Any) -> Any:
+        if isinstance(index, Table | Array | slice):
+            return self.with_rows(_count(run, self.rows, index))
+        if self.width is None or isinstance(index, Unknown):
+            return run.harmless("an item of a table is only known at run time")
+        if isinstance(index, str) or is_whole(index):
+            return Table(self.rows, {index: self._dtype_of(index)}, None)
+        names = listed(run, index)
+        if names is None or not is_plain(names):
+            return Table(self.rows, None, _unknown_count(run, "columns"))
+        return self.with_columns({name: self._dtype_of(name) for name in names})
+
+    def _dtype_of(self, name: Any) -> torch.dtype | None:
+        columns = self.columns or {}
+        return columns.get(name, columns.get("<any>"))
+
+    def set_item(self, run: "Run", index: Any, value: Any) -> None:
+        if self.names is None or self.columns is None or not (isinstance(index, str) or is_whole(index)):
+            changed = Table(self.rows, None, None if self.width is None else _unknown_count(run, "columns"))
+        else:
+            changed = self.with_columns(self.columns | {index: _dtype(run, value)})
+        run.heap.replace(self, changed)
+
+    def call_drop(
+        self, run: "Run", labels: Any = None, axis: Any = 0, columns: Any = None, inplace: Any = False, **_: Any
+    ) -> Any:
+        if columns is None and not (is_plain(axis) and axis in (1, "columns")):
+            result = self.with_rows(_unknown_count(run, "rows")) if is_plain(axis) else NotImplemented
+        else:
+            dropped = labels if columns is None else columns
+            names = [dropped] if isinstance(dropped, str | int) else listed(run, dropped)
+            if names is None or not is_plain(names):
+                result = Table(self.rows, None, _unknown_count(run, "columns"))
+            elif self.names is None or self.columns is None:
+                result = Table(self.rows, self.columns, run.operate("sub", [self.width, len(names)]))
+            else:
+                result = self.with_columns({name: dtype for name, dtype in self.columns.items() if name not in names})
+        return result if inplace is False else NotImplemented
+
+    def call_pop(self, run: "Run", name: Any) -> Any:
+        rest = self.call_drop(run, columns=name)
+        column = self.item(run, name)
+        run.heap.replace(self, rest)
+        return column
+
+    def call_dropna(self, run: "Run", **options: Any) -> Any:
+        return NotImplemented if {"axis", "inplace"} & set(options) else self.with_rows(_unknown_count(run, "rows"))
+
+    def call_reset_index(self, run: "Run", drop: Any = False) -> Any:
+        return self.with_rows(self.rows) if drop is True else run.harmless("the index becomes a column")
+
+    def get_iloc(self, run: "Run") -> Any:
+        return _ByPosition(self)
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        def method(run: "Run", *args: Any, **kwargs: Any) -> Any:
+            if {"inplace", "axis"} & set(kwargs):
+                return NotImplemented
+            return self.with_rows(self.rows if name in _KEEP_THE_SHAPE else _unknown_count(run, "rows"))
+
+        if name in _KEEP_THE_SHAPE or name in _PICK_ROWS:
+            return Handler(method, self)
+        if name in (self.names or ()):
+            return self.item(run, name)
+        unknown = super().other_attribute(run, name)
+        unknown.is_harmless, unknown.aliases = name in _ONLY_READ, (self,)
+        return unknown
+
+    def operate(self, run: "Run", name: str, operands: list[Any]) -> Any:
+        if not all(operand is self or isinstance(operand, int | float) for operand in operands):
+            return NotImplemented
+        if self.dtype is None or self.width is not None:
+            return Table(self.rows, None, self.width)
+        samples = [array_of(run, 1, self.dtype) if operand is self else operand for operand in operands]
+        return Table(self.rows, {"": _dtype(run, run.operate(name, samples))}, None)
+
+
+@dataclass(eq=False)
+class _ByPosition(Value):
+    """`table.iloc`"""
+
+    table: Table
+
+    title = "a table"
+
+    def item(self, run: "Run", index: Any) -> Any:
+        table = self.table
+        pair: Any = index if isinstance(index, tuple) and len(index) == 2 else (index, slice(None))
+        rows, columns = pair
+        is_one_row = is_number(rows)
+        if table.width is not None and (is_whole(columns) or is_plain(columns)) and table.names is not None:
+            is_a_list = isinstance(columns, list)
+            names = [run.item(table.names, at) for at in columns] if is_a_list else run.item(table.names, columns)
+            table = table.item(run, names)
+        elif table.width is not None:
+            width = None if is_whole(columns) else _count(run, table.width, columns)
+            table = Table(table.rows, table.columns if table.names is None else None, width)
+        if not isinstance(table, Table) or (isinstance(rows, Unknown) and not is_one_row):
+            return run.harmless("an item of a table is only known at run time")
+        if not is_one_row:
+            return table.with_rows(_count(run, table.rows, rows))
+        if table.width is None:
+            return run.harmless("an item of a table is only known at run time")
+        return Table(table.width, {"": table.dtype}, None)
+
+    def set_item(self, run: "Run", index: Any, value: Any) -> None:
+        run.heap.replace(self.table, Table(self.table.rows, None, self.table.width))
+
+
+def _unknown_count(run: "Run", what: str) -> Any:
+    return run.unknown(f"a table's {what} are only known at run time", Integer, what)
+
+
+def _count(run: "Run", total: Any, index: Any) -> Any:
+    """How many of `total` rows or columns an index picks."""
+    total = run.current(total)
+    if isinstance(index, list) and not any(isinstance(item, bool) for item in index):
+        return len(index)
+    if not isinstance(index, slice) or not is_plain(index):
+        return _unknown_count(run, "rows")
+    if is_whole(total):
+        return run.length(run.item(range(total), index))
+    start, stop = index.start or 0, index.stop or 0
+    if index.step is None and start >= 0 >= stop:
+        return run.operate("sub", [total, start - stop])
+    return stop - start if index.step is None and 0 <= start < stop else _unknown_count(run, "rows")
+
+
+def _dtype(run: "Run", values: Any) -> torch.dtype | None:
+    if isinstance(values, Table):
+        return values.dtype
+    tensor = stacked(run, values, torch.float64)
+    return tensor.dtype if tensor is not None and tensor.dim() < 2 and not marks_of(tensor) else None
+
+
+@follows("pandas.DataFrame")
+def _data_frame(run: "Run", data: Any, index: Any = None, columns: Any = None) -> Any:
+    if isinstance(data, dict) and columns is None and data:
+        sized = [value for value in data.values() if not isinstance(value, int | float | str)]
+        rows = run.length(sized[0]) if sized else _unknown_count(run, "rows")
+        return Table(rows, {name: _dtype(run, value) for name, value in data.items()}, len(data))
+    if not isinstance(data, Array) or data.tensor.dim() != 2:
+        return NotImplemented
+    rows, width = data.tensor.shape
+    names, dtype = listed(run, range(width) if columns is None else columns), _dtype(run, data.item(run, 0))
+    if names is None or not is_plain(names) or len(names) != width or run.probe.sizes:
+        return Table(rows, {"<any>": dtype}, width)
+    return Table(rows, dict.fromkeys(names, dtype), width)
+
+
+@follows("pandas.Series")
+def _series(run: "Run", data: Any, **options: Any) -> Any:
+    return Table(run.length(data), {"": None if "dtype" in options else _dtype(run, data)}, None)
+
+
+@follows("pandas.read_csv", "pandas.read_parquet", "pandas.read_excel", "pandas.read_table", takes_hidden=True)
+def _read(run: "Run", *args: Any, **options: Any) -> Any:
+    if "chunksize" in options:
+        return NotImplemented
+    return Table(_unknown_count(run, "rows"), None, _unknown_count(run, "columns"))
