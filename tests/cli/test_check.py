@@ -59,3 +59,45 @@ def test_exit_statuses(tmp_path, capsys):
     write(tmp_path / "pyproject.toml", '[tool.shapecontracts]\nstubs = ["absent"]')
     assert main(["check", "fine.py"]) == 2
     assert "stubs folder 'absent' does not exist" in capsys.readouterr().err
+
+
+SCRIPT = """
+    import argparse, h5py, torch
+    from torch.utils.data import DataLoader
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--wide", action="store_true")
+    class Net(torch.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.fc1, self.fc2 = torch.nn.Linear(4, width), torch.nn.Linear(8, 2)
+        def forward(self, x):
+            return self.fc2(self.fc1(x))
+    model, loader = Net(16 if parser.parse_args().wide else 8), DataLoader(h5py.File("rows.h5"), 32)
+    for x in loader:
+        model(x)
+"""
+
+
+def test_the_summary_and_the_root_cause(tmp_path, capsys):
+    write(tmp_path / "train.py", SCRIPT)
+    assert main(["check", "."]) == 0
+    summary = "0 findings in 1 file. Followed 1 script (1 partly), 1 forward method (1 fully)."
+    assert capsys.readouterr().out == f"{summary} -v says why.\n"
+    main(["check", "-v", "."])
+    cause, hint, last = capsys.readouterr().out.splitlines()
+    assert cause == (
+        "train.py:11: train.py is followed partly: the batches of `loader` are unknown, as `h5py.File` is not followed"
+    )
+    assert (hint.startswith("    hint: a shape hint"), last) == (True, summary)
+
+
+def test_the_summary_says_when_nothing_was_checked(tmp_path, capsys):
+    write(tmp_path / "a.py", "import torch\nclass Config:\n    def __init__(self):\n        self.dtype = torch.half")
+    main(["check", "."])
+    assert capsys.readouterr().out.startswith("0 findings in 1 file. Nothing was checked")
+
+
+def test_a_scripts_own_arguments(tmp_path, capsys):
+    write(tmp_path / "train.py", SCRIPT)
+    assert (main(["check", "--args", "--wide", "train.py"]), main(["check", "train.py", "--args", "'"])) == (1, 2)
+    assert "--args cannot be split into words" in capsys.readouterr().err

@@ -99,9 +99,11 @@ class Project:
         before, source = self._sources.get(path, (None, None))
         if source is None or before != content:
             self._sources[path] = content, None
-            text = decoded(content)
             # Messages quote their lines from linecache; with no time stamp, it keeps them as given.
-            linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
+            lines: list[str] = []
+            linecache.cache[path] = (len(content), None, lines, path)
+            text = decoded(content)
+            lines += io.StringIO(text)
             source = Source(path, module_name(path)[0], text, parse_quietly(text, path))
             self._sources[path] = content, source
         return source
