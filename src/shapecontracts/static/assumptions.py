@@ -129,13 +129,13 @@ class Assumptions:
             twin.is_tensor = unknown.is_tensor
             return twin
         if name in VIEWS:
-            return self._viewed(unknown, name, args)
+            return self.viewed(unknown, name, args)
         is_tensors_own = unknown.is_tensor or unknown.cause.kind == "input" or name in allowed.ONLY_OF_TENSORS
         if allowed.is_method(name) and (is_tensors_own or Trait.KEEPS_SHAPE in facts_of(name).traits):
             return kernels.operate(run, name, getattr(Tensor, name), [unknown, *args], kwargs)
         return NotImplemented
 
-    def _viewed(self, unknown: Unknown, name: str, args: Args) -> Any:
+    def viewed(self, unknown: Unknown, name: str, args: Args) -> Any:
         """`unknown.view(-1, 784)` has a last axis."""
         sizes = list(args[0]) if len(args) == 1 and isinstance(args[0], tuple | list) else args
         if not sizes or not all(is_whole(size) or _is_a_size(size, len(sizes) == 1) for size in sizes):
@@ -160,7 +160,7 @@ class Assumptions:
             return joined
         if op in VIEWS and isinstance(first, Unknown):
             first.is_tensor = True
-            if (viewed := self._viewed(first, op, args[1:])) is not NotImplemented:
+            if (viewed := self.viewed(first, op, args[1:])) is not NotImplemented:
                 return viewed
         if isinstance(first, Tensor) and name.endswith("_"):
             return first

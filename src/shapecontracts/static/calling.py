@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..dryrun.sizing import size_in_copy
 from ..nn._base import is_open
 from ..rules.catalog import operation_of
-from ..rules.facts import CONVOLUTIONS
+from ..rules.facts import CONVOLUTIONS, facts_of
 from . import kernels, needs
 from .building import held
 from .declared import DeclaredCall, plan_from, written_parameters
@@ -117,10 +117,16 @@ def run_natively(run: "Run", layer: nn.Module, forward: Callable[..., Any], args
 
 
 def _refitted(run: "Run", layer: nn.Module, args: Args, lost: Unknown) -> Any:
-    """In place of an input that has failed. A Linear's leading axes have had no say in that."""
-    if not (isinstance(layer, nn.Linear) and args and isinstance(args[0], Tensor) and args[0].dim() in (2, 3)):
+    """In place of an input that has failed. If only its features or channels were wrong, the other axes stay."""
+    shape = list(args[0].shape) if args and isinstance(args[0], Tensor) else []
+    sides, channels = facts_of(operation_of(layer)).sides, getattr(layer, "in_channels", None)
+    if isinstance(layer, nn.Linear) and len(shape) in (2, 3):
+        shape[-1] = layer.in_features
+    elif channels and len(shape) == sides + 2 and shape[1] != channels:
+        shape[1] = channels
+    else:
         return lost
-    made = run.assumptions.made(lost, [*args[0].shape[:-1], layer.in_features])
+    made = run.assumptions.made(lost, shape)
     return marked(made, marks_of(made) | marks_of(args[0]))
 
 

@@ -12,7 +12,7 @@ from ..diagnose.operations import canonical
 from ..diagnose.refusals import UNEXPLAINED, is_refusal
 from ..diagnose.reporting import Case
 from ..findings.finding import Finding
-from ..rules.facts import ELEMENTWISE, RESHAPES, Trait, facts_of
+from ..rules.facts import ELEMENTWISE, RESHAPES, VIEWS, Trait, facts_of
 from ..rules.operation import UNTOLD, Diagnosis, Operand, Operation
 from .frames import Stop
 from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marked, marks_of
@@ -96,6 +96,9 @@ def _operate_on_known(run: "Run", name: str, function: Callable[..., Any], args:
     if _is_too_large(run, name, args, kwargs):
         return run.lose(f"{name} gives more than {LONGEST_SEQUENCE} pieces")
     result = attempt(run, name, lambda: function(*args, **kwargs), tensors)
+    if name in VIEWS and isinstance(result, Unknown) and result.cause.failure and run.probe.has_guessed:
+        viewed = run.assumptions.viewed(result, name, args[1:])  # other sizes may well fit, so go on
+        return result if viewed is NotImplemented else viewed
     if name == "squeeze" and run.probe.sizes and isinstance(result, Tensor):
         return also_marked(run, result, Premise(_kept_by_squeeze(args, kwargs)))
     return result

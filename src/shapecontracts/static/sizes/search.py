@@ -1,5 +1,6 @@
 """Runs the same code with other sizes and guesses, until each failure is either confirmed or excused."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ _STEPS_TO_IMPROVE = 300_000  # past this, no better sizes are looked for
 _STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
 _CHOICES_VARIED_ALONE = 4
 _TRIES_FOR_SIDES = 8
-_FLATTENED = ("linear-size", "view-size", "view")
+_VIEWS = ("view-size", "view")
+_FLATTENED = ("linear-size", *_VIEWS)
 
 
 @dataclass
@@ -75,13 +77,14 @@ class Search:
 
     def _judge_world(self) -> World | None:
         first, better = self.run(0, self.world), None
+        mended: set[Hashable] = set()  # what follows from these is judged in the better world
         for failure in first.failures:
-            if failure.key in self.bugs or not failure.marks.isdisjoint(self.bugs):
+            if failure.key in self.bugs or not failure.marks.isdisjoint([*self.bugs, *mended]):
                 continue
             if failure.is_certain:
                 self.bugs[failure.key] = Bug([failure], [first.probe])
-            else:
-                excusing = self._judge_failure(failure)
+            elif excusing := self._judge_failure(failure):
+                mended.add(failure.key)
                 better = better or excusing
         return better or (self._unblocked() if first.is_blocked and not self.bugs else None)
 
@@ -197,19 +200,25 @@ class Search:
         failure = next(iter(first.failures), None)
         if self.bugs or not sides or not failure or not failure.clash or failure.rule not in _FLATTENED:
             return
-        wanted, side, actual = failure.clash[1], first.probe.sizes[sides[0]], failure.clash[0]
-        low, high = 0, 1 << 13
+        actual, wanted = failure.clash
+        root, low, high = 1 / len(sides), 0, 1 << 13
+        # A map's side grows in step with the input's, so the last two tries point to the next.
+        tries = [(0.0, 0.0), (math.prod(first.probe.sizes[name] for name in sides) ** root, actual**root)]
         for _ in range(_TRIES_FOR_SIDES):
-            scaled = round(side * (wanted / actual) ** (1 / min(len(sides), 3))) if actual else 2 * side
-            side = scaled if low < scaled < high else (low + high) // 2
+            (side_before, map_before), (last_side, last_map) = tries[-2:]
+            slope = (last_side - side_before) / (last_map - map_before) if last_map != map_before else 0
+            side = round(last_side + (wanted**root - last_map) * slope)
+            side = side if low < side < high else (low + high) // 2
             world = self.world.pinning(dict.fromkeys(sides, [side] * PROBES))
             failures = self.run(0, world).failures
             is_too_small = bool(failures) and failures[0].rule == "input-too-small"
-            again = self.run(0, world).failure_like(failure)
+            views = (own for own in failures if own.rule in _VIEWS and own.site.node() is failure.site.node())
+            again = self.run(0, world).failure_like(failure) or next(views, None)
             if again is None and not is_too_small:
                 self.world = world
                 return
             actual = again.clash[0] if again and again.clash and not is_too_small else 0
             low, high = (side, high) if actual < wanted else (low, side)
+            tries.append((side, actual**root))
             if high - low < 2 or self._steps > _STEPS_TO_IMPROVE:
                 return

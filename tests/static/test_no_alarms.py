@@ -1,0 +1,88 @@
+"""Correct programs that a checker could take for wrong ones. Each is also run."""
+
+import pytest
+
+PROGRAMS = {
+    "a config that is changed through its dict": """
+        class Config:
+            width = 3
+        config = Config()
+        vars(config).update(width=4)
+        nn.Linear(config.width, 2)(torch.ones(8, 4))
+    """,
+    "a config that unknown code can reach": """
+        widen = eval("lambda config, **more: config['model'].update(width=4)")
+        config = {"model": {"width": 3}}
+        part = config["model"]
+        widen(config, **eval("{}"))
+        nn.Linear(part["width"], 2)(torch.ones(8, 4))
+    """,
+    "a U-Net that halves nine times": """
+        class Hourglass(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.down, self.up = nn.Conv2d(1, 1, 2, stride=2), nn.ConvTranspose2d(1, 1, 2, stride=2)
+            def forward(self, x):
+                skips = []
+                for _ in range(9):
+                    skips.append(x)
+                    x = self.down(x)
+                while skips:
+                    x = self.up(x) + skips.pop()
+                return x
+    """,
+    "the same, with channels that only a layer settles": """
+        down, up = nn.Conv2d(3, 3, 2, stride=2), nn.ConvTranspose2d(3, 3, 2, stride=2)
+        def hourglass(x: Float[Tensor, "b c h w"]):
+            skips = [x := down(x) for _ in range(8)]
+            for skip in skips[-2::-1]:
+                x = up(x) + skip
+    """,
+    "defaults that no call uses": """
+        def run(width=3):
+            return nn.Linear(width, 2)(torch.ones(8, 4))
+        class Net(nn.Module):
+            def __init__(self, channels=3):
+                super().__init__()
+                self.conv = nn.Conv2d(channels, 4, 3)
+            def smoke_test(self):
+                return self.conv(torch.ones(1, 1, 8, 8))
+    """,
+    "keywords in another order": """
+        x = torch.randn(2, 5, 8)
+        F.scaled_dot_product_attention(x, attn_mask=torch.ones(5, 5, dtype=torch.bool), value=x, key=x)
+        x.masked_fill(value=torch.tensor(0.0), mask=x > 0)
+    """,
+    "changes of layout and of shape in place": """
+        x = torch.randn(2, 3, 8, 8).to(memory_format=torch.channels_last)
+        x.permute(0, 2, 3, 1).view(-1, 3)
+        y = torch.randn(2, 3)
+        y.set_(torch.randn(3, 2))
+        y @ torch.randn(2, 4)
+        torch.randn(4, 5)[torch.tensor([1, 0, 1, 0], dtype=torch.uint8)]
+    """,
+    "a stub's result has its input's dtype": """
+        from torchvision.ops import box_iou
+        box_iou(torch.rand(3, 4).double(), torch.rand(5, 4).double()) @ torch.rand(5).double()
+    """,
+    "a handler that could catch it": """
+        try:
+            nn.Linear(3, 2)(torch.ones(8, 4))
+        except (KeyError, RuntimeError):
+            pass
+    """,
+    "a condition on a size, under any name": """
+        import random
+        x = torch.ones(8, random.choice([3, 4]))
+        flag = x.shape[1] == 3
+        if flag:
+            nn.Linear(3, 2)(x)
+        else:
+            nn.Linear(4, 2)(x)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_correct_program(name, is_quiet):
+    is_quiet(PROGRAMS[name])
