@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from ...findings.source import text_of
+from ..calling import is_interpreted
 from ..frames import Loop, Stop
-from ..heap import UNCHANGED, Variables
+from ..heap import UNCHANGED, Variables, tables_of
 from ..sizes.size import is_whole
 from ..values.base import leaves
 from ..values.joining import Joiner
@@ -83,6 +84,11 @@ def follow_while(run: "Run", node: ast.While) -> None:
     rounds.follow(rounds.without_end, lambda: None)
 
 
+def _has_state(layer: nn.Module) -> bool:
+    """Unlike a loss or an activation, which may well be built anew in each round."""
+    return is_interpreted(layer) or any(tables_of(layer)[:3])
+
+
 class _Rounds:
     def __init__(self, run: "Run", body: Body) -> None:
         self.run, self.body = run, body
@@ -147,7 +153,7 @@ class _Rounds:
         steps, met, passes = run.outcome.steps, len(run.layers_met), run.backward_passes
         self.once(make_item)
         known = len(self.layers)
-        self.layers.update(map(id, run.layers_met[met:]))
+        self.layers.update(id(layer) for layer in run.layers_met[met:] if _has_state(layer))
         return run.outcome.steps - steps, len(self.layers) > known, run.backward_passes > passes
 
     def over_known(self, items: Sequence[Any]) -> None:
