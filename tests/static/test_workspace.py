@@ -1,0 +1,103 @@
+import importlib.metadata
+import os
+
+import pytest
+from helpers import python, write
+
+from shapecontracts.static import checker
+from shapecontracts.static.workspace import Workspace
+
+MAIN = "import torch\nfrom sizes import WIDTH\nx = torch.ones(2, WIDTH)\ntorch.nn.Linear(4, 1)(x)\n"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "main.py", MAIN)
+    write(tmp_path / "sizes.py", "WIDTH = 3")
+    return tmp_path
+
+
+@pytest.fixture
+def cached(project, monkeypatch):
+    """Checks main.py as a new process would. Gives its findings, and whether they came from the cache."""
+    analysed, check_source = [], checker.check_source
+    monkeypatch.setattr(checker, "check_source", lambda *args: analysed.append(check_source(*args)))
+
+    def run(**options):
+        analysed.clear()
+        report = Workspace(cache_folder=project / ".cache", **options).check("main.py")
+        return report, not analysed
+
+    assert not run()[1]
+    return run
+
+
+def test_unsaved_text_stands_in_for_a_file(project):
+    workspace = Workspace()
+    assert len(workspace.check("main.py").findings) == 1
+    workspace.set_text("sizes.py", b"WIDTH = 4")
+    assert workspace.check("main.py").findings == []
+    workspace.set_text("sizes.py", None)
+    assert len(workspace.check("main.py").findings) == 1
+    assert (project / "sizes.py").read_text() == "WIDTH = 3"
+
+
+def test_the_shape_at_each_span(check):
+    program = """
+        class Net(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.fc = nn.Linear(8, 2 * width)
+            def forward(self, x):
+                größe = self.fc(x).argmax(1)
+    """
+    shapes = check(program, with_shapes=True).shapes
+    assert {(span.column, span.end_column): tuple(known[0]) for span, known in shapes.items()} == {
+        (8, 13): (("batch",), "int64"),
+        (16, 26): (("batch", "2*width"), "float32"),
+        (16, 36): (("batch",), "int64"),
+    }
+
+
+def test_a_finding_has_the_columns_of_its_expression(project):
+    (finding,) = Workspace().check("main.py").findings
+    assert (finding.line, finding.column, finding.end_line, finding.end_column) == (4, 0, 4, 24)
+
+
+def test_the_cache_gives_the_same_report(cached):
+    assert cached() == (Workspace().check("main.py"), True)
+
+
+@pytest.mark.parametrize("name", ["main.py", "sizes.py", "sizes/__init__.py"])
+def test_a_file_that_changes_or_appears_is_noticed(name, cached, project):
+    before = (project / "sizes.py").stat()
+    write(project / name, "WIDTH = 4")
+    os.utime(project / name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert cached()[0].findings == []
+
+
+def test_a_setting_that_changes_is_noticed(cached, project):
+    assert [cached(arguments=["--fast"])[1] for _ in range(2)] == [False, True]
+    write(project / "shapes/vendor.pyi", "")
+    write(project / "pyproject.toml", '[tool.shapecontracts]\nstubs = ["shapes"]')
+    assert not cached(arguments=["--fast"])[1]
+
+
+def test_a_new_version_of_a_library_is_noticed(cached, monkeypatch):
+    version = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99" if name == "timm" else version(name))
+    assert not cached()[1]
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"key": 1'])
+def test_a_damaged_cache_only_costs_time(content, cached, project):
+    (entry,) = (project / ".cache").iterdir()
+    entry.write_text(content)
+    assert len(cached()[0].findings) == 1
+
+
+def test_an_unchanged_project_needs_no_torch(project):
+    script = "import sys; from shapecontracts.cli import main; print(main(['check', '.']), 'torch' in sys.modules)"
+    first, second = (python("-c", script, cwd=project).stdout for _ in range(2))
+    assert (first[-7:], second) == ("1 True\n", first.replace("1 True", "1 False"))
