@@ -14,6 +14,7 @@ _USUAL_NAMES = {
     **dict.fromkeys(LOSSES, ("x", "target")),
     **dict.fromkeys(("multi_head", "scaled_dot_product_attention"), _ATTENTION),
     "recurrent": ("x", "state"),
+    "setitem": ("x", "index", "value"),
 }
 _LONGEST = 60
 

@@ -14,8 +14,9 @@ from .trails import at
 _NORMS = of_family("channel_norm", "layer_norm", "group_norm")
 _FLOATS_ONLY = having(Trait.FLOATS_ONLY)
 _REDUCED = (torch.float16, torch.bfloat16)
-CHECKS_DTYPES = frozenset(
-    {*having(Trait.ONE_DTYPE), *_NORMS, *_FLOATS_ONLY, *CLASS_LOSSES, *BINARY_LOSSES, "embedding", "masked_fill"}
+_LOOKUPS = of_family("lookup")
+CHECKS_DTYPES = having(Trait.ONE_DTYPE).union(
+    _NORMS, _FLOATS_ONLY, _LOOKUPS, CLASS_LOSSES, BINARY_LOSSES, ("embedding", "masked_fill", "one_hot")
 )
 
 
@@ -41,9 +42,14 @@ def wrong_dtype(operation: Operation) -> Diagnosis | None:
     if name in _FLOATS_ONLY:
         is_cast = any(isinstance(value, torch.dtype) for value in (*operation.args, *operation.kwargs.values()))
         return None if _is_float(x) or is_cast else _cast(operation, x, torch.float32, "needs floats")
+    if name == "one_hot":
+        return None if x.dtype is torch.int64 else _cast(operation, x, torch.int64, "needs class indices as int64")
     if len(operands) < 2:
         return None
     other = operands[1]
+    if name in _LOOKUPS:
+        is_refused = _is_float(other) and all(other.shape)
+        return _cast(operation, other, torch.int64, "needs whole-number indices") if is_refused else None
     if name == "masked_fill":
         return None if other.dtype is torch.bool else _cast(operation, other, torch.bool, "needs a bool mask")
     if name in CLASS_LOSSES:

@@ -1,5 +1,6 @@
 """What a fake tensor carries besides its shape: that its dtype is a guess, or which failure it was assumed after."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -15,6 +16,11 @@ ANY_FLOAT = "any float"  # as a `Float` hint allows
 LAID_OUT = "laid out"  # its strides may be others
 DTYPE_MARKS = frozenset({ANY_DTYPE, ANY_FLOAT})
 _NONE: Marks = frozenset()
+_MOST_ELEMENTS = 2**58
+
+
+class TooLarge(BaseException):
+    """torch can't count the bytes of such a tensor, fake or not. It ends the run."""
 
 
 def marks_of(value: object) -> Marks:
@@ -28,6 +34,13 @@ def all_marks(values: Iterable[object]) -> Marks:
 def marked(tensor: Tensor, marks: Iterable[Hashable]) -> Tensor:
     vars(tensor)["_sc_marks"] = frozenset(marks)
     return tensor
+
+
+def blank(shape: Iterable[int], dtype: torch.dtype | None, marks: Iterable[Hashable] = ()) -> Tensor:
+    sizes = [int(size) for size in shape]
+    if math.prod(max(size, 1) for size in sizes) >= _MOST_ELEMENTS:
+        raise TooLarge
+    return marked(torch.empty(sizes, dtype=dtype), marks)
 
 
 def may_be(tensor: Tensor, dtype: torch.dtype) -> bool:
@@ -54,7 +67,7 @@ def wanted_dtypes(name: str, tensors: list[Tensor]) -> list[Any]:
     floating = next((dtype for dtype in sure if dtype.is_floating_point), torch.float32)
     if name in ("embedding", "embedding_bag", "one_hot"):
         return [torch.int64]
-    if name in ("gather", "scatter", "scatter_add", "index_select", "index_add"):
+    if facts_of(name).family == "lookup":
         return [None, torch.int64, tensors[0].dtype]
     if name in ("masked_fill", "masked_select"):
         return [None, torch.bool]
