@@ -65,6 +65,73 @@ PROGRAMS = {
         from torchvision.ops import box_iou
         box_iou(torch.rand(3, 4).double(), torch.rand(5, 4).double()) @ torch.rand(5).double()
     """,
+    "context managers that switch a model's mode": """
+        import contextlib
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x) if self.training else x
+        class Evaluating:
+            def __enter__(self):
+                net.eval()
+            def __exit__(self, *error):
+                net.train()
+        @contextlib.contextmanager
+        def evaluating(model):
+            model.eval()
+            try:
+                yield model
+            finally:
+                model.train()
+        def embed(x):
+            with evaluating(net) as same:
+                return same(x).view(3)
+        net = Net(3, 5)
+        with Evaluating():
+            net(torch.ones(3)).view(3)
+        net(embed(torch.ones(3))).view(5)
+    """,
+    "a finally that runs after a break": """
+        width = 3
+        for attempt in range(2):
+            try:
+                break
+            finally:
+                width = 4
+        nn.Linear(width, 2)(torch.ones(4))
+    """,
+    "a frozen config that sets its own fields": """
+        import dataclasses, os
+        @dataclasses.dataclass(frozen=True)
+        class Config:
+            width: int = 3
+            def __post_init__(self):
+                for field in dataclasses.fields(self):
+                    object.__setattr__(self, field.name, int(os.environ.get(field.name, 4)))
+        nn.Linear(Config().width, 2)(torch.ones(4))
+    """,
+    "weights that are made double one by one": """
+        net = nn.Linear(3, 2)
+        for weight in net.parameters():
+            weight.data = weight.data.double()
+        net(torch.ones(3).double())
+    """,
+    "a decoder whose inputs are unknown": """
+        class Decoder(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.gru, self.out = nn.GRU(width, width), nn.Linear(2 * width, 9)
+            def forward(self, step, attend):
+                output, _ = self.gru(step)
+                return self.out(torch.cat([output.squeeze(0), attend(output)], 1))
+    """,
+    "channels that no probe can be multiplied by": """
+        class Down(nn.Module):
+            def __init__(self, inputs, outputs):
+                super().__init__()
+                self.steps = nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(inputs, outputs, 3), nn.BatchNorm2d(outputs))
+            def forward(self, x):
+                return self.steps(x)
+    """,
     "a handler that could catch it": """
         try:
             nn.Linear(3, 2)(torch.ones(8, 4))

@@ -105,3 +105,62 @@ def test_a_hint_on_an_assignment(check):
         nn.Linear(10, 2)(rows)
     """
     assert [finding.rule for finding in check(program).findings] == ["contract-shape", "linear-size"]
+
+
+def test_windows_that_a_loop_collects(knows):
+    setup = """
+        import numpy as np
+        series, windows, pairs = np.random.rand(500, 1), [], []
+        for start in range(len(series) - 24):
+            windows.append(series[start : start + 24])
+            pairs.append(start), pairs.append(start)
+    """
+    knows(setup, ["np.array(windows)", "torch.ones(len(pairs))"])
+
+
+def test_a_loop_that_collects_only_some(is_quiet):
+    is_quiet("""
+        rows = []
+        for index in range(2000):
+            if len(rows) < 30:
+                rows.append(torch.ones(2))
+        torch.stack(rows).view(30, 2)
+    """)
+
+
+def test_a_replay_buffer(finds):
+    program = """
+        import collections, random
+        Step = collections.namedtuple("Step", "state action")
+        memory = collections.deque(maxlen=100)
+        for _ in range(20):
+            memory.append(Step(torch.ones(4), random.randrange(2)))
+        batch = Step(*zip(*random.sample(memory, 8)))
+        nn.Linear(4, 2)(torch.stack(batch.state)).gather(1, torch.tensor(batch.action))  # shape
+    """
+    finds(program, "(batch.action)", "(batch.action)[:, None]")
+
+
+def test_a_scripts_own_assert(finds):
+    program = """
+        def dice(scores, target):
+            assert scores.size() == target.size()  # assert-shape
+        dice(torch.ones(2, 3, 8), F.one_hot(torch.ones(2, 8).long(), 3))
+    """
+    message = finds(program, ", 3))", ", 3).mT)").message
+    assert message == "this assert fails: scores.size() is (2, 3, 8), but target.size() is (2, 8, 3)"
+
+
+def test_a_target_that_keeps_its_first_step(check):
+    program = """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.embed = nn.Embedding(9, 9)
+            def forward(self, ids):
+                steps, rows = ids.shape
+                return F.cross_entropy(self.embed(ids)[1:].flatten(0, 1), ids[1:].flatten())
+    """
+    assert check(program).findings == []
+    (finding,) = check(program.replace("ids[1:]", "ids")).findings
+    assert finding.message == "cross_entropy receives (steps-1)*rows predictions but steps*rows targets"

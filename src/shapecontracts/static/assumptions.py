@@ -9,13 +9,13 @@ from torch import Tensor
 from ..diagnose.operations import canonical
 from ..rules.facts import LOSSES, VIEWS, Trait, facts_of
 from . import allowed, kernels, needs
-from .marks import ANY_DTYPE, all_marks, marked
+from .marks import ANY_DTYPE, all_marks, blank
 from .needs import Layout, Need
 from .sizes.size import is_whole
 from .values.arrays import Array
 from .values.base import Args, Kwargs, leaves
 from .values.series import Series
-from .values.unknown import Axis, Number, Spread, Unknown
+from .values.unknown import Axis, Number, Spread, Unknown, is_number
 
 if TYPE_CHECKING:
     from .run import Run
@@ -50,7 +50,7 @@ class Assumptions:
         if unknown.cause.kind != "input":
             self._run.lose_to(unknown, is_assumed=True)
         failures = [] if unknown.cause.failure is None else [unknown.cause.failure]
-        return marked(torch.empty(shape, dtype=dtype), [ANY_DTYPE, *failures])
+        return blank(shape, dtype, [ANY_DTYPE, *failures])
 
     def _size_at(self, unknown: Unknown, layout: Layout, position: int) -> int:
         run, wanted = self._run, layout[position]
@@ -95,6 +95,8 @@ class Assumptions:
                 return tuple(unknown.receiver.axis(run, position) for position in range(index.start, 0))
             if isinstance(tensor := self.guessed(unknown.receiver), Tensor):
                 return run.item(run.attribute(tensor, "shape"), index)
+        elif isinstance(index, tuple) and unknown.is_tensor and all(map(_picks_one_axis, index)):
+            return run.item(self.tensor(unknown, needs.at_least(len(index))), index)
         elif isinstance(index, tuple) and isinstance(tensor := self.guessed(unknown), Tensor):
             return run.item(tensor, index)
         item = unknown.derived(run, Unknown)
@@ -114,6 +116,7 @@ class Assumptions:
         if isinstance(known := run.current(unknown), Tensor):  # an argument has just told what it is
             return run.call_method(known, name, *args, **kwargs)
         if name == "size" and all(map(is_whole, dim)):
+            unknown.is_tensor |= bool(dim)
             return unknown.axis(run, int(dim[0])) if dim else unknown.attribute(run, "shape")
         if name in ("dim", "ndimension"):
             return self.rank_of(unknown)
@@ -281,9 +284,8 @@ class Assumptions:
             shape[dim] = self.free_size()
         unknown = next((piece for piece in pieces if isinstance(piece, Unknown)), None)
         run.operations += 1
-        if unknown is not None:
-            return self.made(unknown, shape)
-        return marked(torch.empty(shape, dtype=known[0].dtype), all_marks(known))
+        guesses = [] if unknown is None else [self.made(unknown, [])]
+        return blank(shape, known[0].dtype, all_marks([*known, *guesses]))
 
 
 def _agrees(layout: Layout, unknown: Unknown) -> bool:
@@ -291,6 +293,10 @@ def _agrees(layout: Layout, unknown: Unknown) -> bool:
     if is_whole(form.rank):
         return bool(len(layout) == form.rank)
     return all(-len(layout) <= position < len(layout) for position in form.axes)
+
+
+def _picks_one_axis(part: Any) -> bool:
+    return isinstance(part, slice) or is_number(part)
 
 
 def _is_a_size(value: Any, may_be_shape: bool) -> bool:

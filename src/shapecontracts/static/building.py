@@ -158,7 +158,7 @@ def _layer_arguments(run: "Run", given: dict[Any, Any]) -> tuple[Args, Kwargs] |
 
 def _settled(run: "Run", name: Any, value: Any) -> Any:
     """The argument, with a guess for it if it is unknown and decides shapes."""
-    value = run.current(value)
+    value = run.as_number(run.current(value))
     if isinstance(value, tuple | list) and name in _USES:
         return tuple(run.as_size(item, _USES[name]) for item in value)
     if isinstance(value, Unknown) and name in _FLAGS:

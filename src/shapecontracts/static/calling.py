@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
+from ..diagnose.calls import unwatched
 from ..dryrun.sizing import size_in_copy
 from ..nn._base import is_open
 from ..rules.catalog import operation_of
 from ..rules.facts import CONVOLUTIONS, facts_of
-from . import kernels, needs
+from . import kernels, needs, refusing
 from .building import held
 from .declared import DeclaredCall, plan_from, written_parameters
 from .marks import marked, marks_of
@@ -171,8 +172,17 @@ def _attempt(
     if is_open(layer) and args and isinstance(args[0], Tensor):
         kernels.attempt(run, "sizing", lambda: size_in_copy(layer, args[0], tuple(args), kwargs, run.fakes), [])
     tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, Tensor)]
+    first = args[0] if args else kwargs.get("input_ids", kwargs.get("pixel_values"))
+
+    def refused_input() -> Unknown | None:
+        if forward is not layer or not is_librarys(layer) or not isinstance(first, Tensor):
+            return None
+        with unwatched(), run.doubting():
+            usual = refusing.usual_input(layer, first)
+        return None if usual is None else refusing.refused_input(run, layer, first, usual)
+
     with _as_the_program_has_it(run, layer, inner):
-        result = kernels.attempt(run, type(layer).__name__, lambda: forward(*args, **kwargs), tensors)
+        result = kernels.attempt(run, type(layer).__name__, lambda: forward(*args, **kwargs), tensors, refused_input)
     return adopted(run, result)
 
 

@@ -18,6 +18,7 @@ from ..rules.fakes import Fakes
 from .entries import Entry, function_at, functions_in, start
 from .frames import OverBudget, Progress
 from .malformed import malformed_contract, malformed_strings
+from .marks import TooLarge
 from .project import Project
 from .report import Coverage, Extent, KnownShape, Loss, Report
 from .run import Run
@@ -84,12 +85,12 @@ class _FileCheck:
         """Reports malformed ones, and notes the functions that have any."""
         run = Run(self.project, self.source, Probe(0, World()), _fakes())
         with run.prepared():
-            with self._guard(Entry()), contextlib.suppress(OverBudget):
+            with self._guard(Entry()), contextlib.suppress(OverBudget, TooLarge):
                 for finding in malformed_strings(run):
                     self._keep(finding)
             for entry in entries:
                 run.outcome.steps = 0
-                with self._guard(entry), contextlib.suppress(OverBudget):
+                with self._guard(entry), contextlib.suppress(OverBudget, TooLarge):
                     function = function_at(run, entry)
                     for finding in malformed_contract(run, function) if function.has_contract else ():
                         self._keep(finding)
@@ -102,13 +103,13 @@ class _FileCheck:
     def _is_worth_starting(self, entry: Entry) -> bool:
         node = entry.node
         assert node is not None
-        finished = [run for run in self.progress.get(node, ()) if run.is_finished and run.is_sure]
+        calls = [run for run in self.progress.get(node, ()) if run.is_sure]
         if node in self.annotated:
             return True
         if entry.is_forward:
-            return not any(map(_is_full, finished))
-        if finished or not entry.is_method:
-            return not finished
+            return not any(map(_is_full, calls))
+        if calls or not entry.is_method:
+            return not calls
         text = self._text(node)
         return bool(_MAKES_TENSORS.search(text) or (node.name == "__init__" and _USES_TENSORS.search(text)))
 

@@ -15,6 +15,7 @@ from .declared import Maker, given_sizes, written_parameters
 from .frames import Dead, OverBudget, Progress, Scope, Stop
 from .heap import Variables
 from .hints import NONE, OfClass, hints_of, read_hint, sole_arm
+from .marks import TooLarge
 from .report import Loss
 from .run import STEPS, Run
 from .sizes.size import is_whole
@@ -78,6 +79,8 @@ def start(run: Run, entry: Entry) -> None:
                 _stopped(run, whole, f"it takes more than {STEPS:,} steps", is_cut_short=True)
             else:
                 _stopped(run, whole, "an operation fails for the sizes tried")
+        except TooLarge:
+            _stopped(run, whole, "a tensor is too large for the sizes tried")
         except RecursionError:
             _stopped(run, whole, "its code is nested too deeply", is_cut_short=True)
     whole.operations, whole.has_called_layers = run.operations, bool(run.operations and run.layers_met)

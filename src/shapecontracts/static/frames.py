@@ -1,6 +1,7 @@
 """Where the interpreter is, and the ways in which a path through the code ends."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,7 @@ class Progress:
 @dataclass(eq=False)
 class Loop:
     mark: int
+    cleanups: int  # how many its frame had at the start
     round_mark: int = 0
     breaks: list[State] = field(default_factory=list)
     continues: list[State] = field(default_factory=list)
@@ -81,6 +83,7 @@ class Frame:
     returns: list[tuple[State, Any]] = field(default_factory=list)
     yields: list[Any] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
+    cleanups: list[Callable[[], None]] = field(default_factory=list)  # of each open `with` and `finally`
 
     @property
     def receiver(self) -> Any:

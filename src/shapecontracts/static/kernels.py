@@ -24,6 +24,8 @@ from .values.unknown import Unknown
 if TYPE_CHECKING:
     from .run import Run
 
+Explanation = Callable[[], Unknown | None]
+
 KNOWN = (int, float, complex, str, type(None), type(...), range, Tensor, torch.dtype, torch.memory_format)
 NO_BEARING_ON_SHAPES = frozenset(
     "device requires_grad generator pin_memory non_blocking memory_format inplace training eps p dropout dropout_p "
@@ -64,6 +66,9 @@ def is_known(value: Any) -> bool:
 def operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """Call one of torch's functions, assuming what has to be assumed of its arguments."""
     args, kwargs = concrete(run, args), concrete(run, kwargs)
+    if facts_of(name).family in ("factory", "filled_factory", "view"):
+        start = int(name in VIEWS or name.startswith("new_"))
+        args[start:] = concrete(run, [_as_numbers(run, value) for value in args[start:]])
     has_open_dtype = not is_known(kwargs.get("dtype"))
     if isinstance(out := kwargs.pop("out", None), Tensor):
         run.spoil(out, "it is passed as `out`")
@@ -77,6 +82,10 @@ def operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwa
     else:
         result = run.assumptions.operation(name, function, args, kwargs)
     return with_open_dtype(run, result) if has_open_dtype else result
+
+
+def _as_numbers(run: "Run", sizes: Any) -> Any:
+    return [run.as_number(size) for size in sizes] if isinstance(sizes, list | tuple) else run.as_number(sizes)
 
 
 def with_open_dtype(run: "Run", value: Any) -> Any:
@@ -127,8 +136,13 @@ def _is_too_large(run: "Run", name: str, args: Args, kwargs: Kwargs) -> bool:
     return bool(pieces > LONGEST_SEQUENCE)
 
 
-def attempt(run: "Run", name: str, action: Callable[[], Any], inputs: list[Tensor]) -> Any:
-    """What the action gives under the watcher. Unknown if it fails, which may be a bug or only a limit of fakes."""
+def attempt(
+    run: "Run", name: str, action: Callable[[], Any], inputs: list[Tensor], otherwise: Explanation = lambda: None
+) -> Any:
+    """What the action gives under the watcher. Unknown if it fails, which may be a bug or only a limit of fakes.
+
+    `otherwise` may account for an error of Python code that no rule explains.
+    """
     watcher = run.watcher
     depth, watcher.refusal = len(watcher.calls), None
     try:
@@ -139,7 +153,7 @@ def attempt(run: "Run", name: str, action: Callable[[], Any], inputs: list[Tenso
     except Exception as error:
         del watcher.calls[depth:]
         watcher.warnings.clear()
-        return _refused(run, name, error, all_marks(inputs))
+        return _refused(run, name, error, all_marks(inputs), otherwise)
     while watcher.warnings:
         case = watcher.warnings.pop(0)
         if diagnosis := case.diagnosis():
@@ -150,12 +164,14 @@ def attempt(run: "Run", name: str, action: Callable[[], Any], inputs: list[Tenso
     return result
 
 
-def _refused(run: "Run", name: str, error: Exception, marks: Marks) -> Unknown:
+def _refused(run: "Run", name: str, error: Exception, marks: Marks, otherwise: Explanation) -> Unknown:
     case = run.watcher.refusal if is_refusal(error) else None
     if case is None and (type(error).__name__ == "EinopsError" or isinstance(error, ValueError | AssertionError)):
         case = run.watcher.scene.refused_in(error, run.site())
     diagnosis = case.diagnosis() if case else None
     if case is None or diagnosis is None or not _counts(run, case, diagnosis, marks):
+        if isinstance(error, ValueError | AssertionError) and (failed := otherwise()) is not None:
+            return failed
         return run.lose(f"{name} cannot be run on fake tensors ({type(error).__name__})")
     failure = _failure(case, diagnosis, marks, run.watcher.is_in_library)
     return run.fail(failure, (type(error), RuntimeError, _ALSO_RAISES.get(diagnosis.rule, RuntimeError)))

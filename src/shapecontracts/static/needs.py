@@ -42,6 +42,10 @@ def ending_in(*sizes: int | str) -> Need:
     return Need(usual, [(*_LEADING[count], *sizes) for count in (0, 4)])
 
 
+def at_least(rank: int) -> Need:
+    return Need([("size",) * count for count in range(rank, rank + 3)])
+
+
 def maps(channels: int | str, sides: int) -> Need:
     return Need([("batch", channels, *_SIDES[sides])], [(channels, *_SIDES[sides])])
 

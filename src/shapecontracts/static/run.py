@@ -33,7 +33,7 @@ from .values.instances import blank_instance
 from .values.joining import Joiner
 from .values.modules import External
 from .values.series import Series
-from .values.tensors import Device, is_device
+from .values.tensors import Device, as_number, is_device
 from .values.unknown import Cause, Number, Spread, Unknown
 from .watching import StaticWatcher
 
@@ -72,6 +72,7 @@ class Run:
         self.has_written_files = False  # so what is on disk now may not be what it reads
         self.has_options = False  # the made-up call has left out an optional tensor
         self.modes: dict[int, Any] = {}  # by a layer's id
+        self.changed_tables: set[str] = set()  # a library's own, such as torch's rules of collation
         self.patches: dict[str, Any] = {}  # what the code has put in place of a library's own, by dotted name
 
         self.most_steps = STEPS
@@ -189,6 +190,7 @@ class Run:
     enter = calls.enter
     module_member = names.module_member
     blank_instance = blank_instance
+    as_number = as_number
 
     def aside(self, node: ast.expr, scope: Scope) -> Any:
         """Evaluate a definition that stands elsewhere. What is wrong with it is that place's concern."""
@@ -388,7 +390,8 @@ class Run:
             home = next((f for f in reversed(self.frames) if f.source is self.source and f.node), self.frames[0])
             failure.home = Site(self.source.path, home.node or self.source.tree)
             failure.conditions, failure.is_certain = self.conditions, not self.probe.has_guessed
-            failure.choices, failure.shared = tuple(self.probe.choices), frozenset(self.probe.shared)
+            failure.choices, failure.shared = tuple(self.probe.choices), frozenset(self.probe.shared - self.probe.tied)
+            failure.is_silent = not raises
             self.outcome.failures.append(failure)
             self.has_wrong_rank |= failure.clash is None and bool(raises)
             if raises:

@@ -93,5 +93,31 @@ def test_samples_that_cannot_be_stacked(finds):
     finds(program, "2):", "2, collate_fn=list):")
 
 
+def test_a_dataset_that_pads_its_own_batches(is_quiet):
+    is_quiet(f"""{SETUP}
+    class Padded(Dataset):
+        def __len__(self):
+            return 4
+        def __getitem__(self, index):
+            return torch.ones(index + 1)
+        def __getitems__(self, indices):
+            return [F.pad(self[index], (0, 3 - index)) for index in indices]
+    first(Padded(), 4)
+    """)
+
+
+@pytest.mark.parametrize(
+    "length", ["random.randint(3, 9)", "np.random.randint(3, 10, size=8)[index]", "torch.randint(3, 10, (1,)).item()"]
+)
+def test_a_length_that_varies_is_not_the_batch_size(length, finds):
+    program = f"""{SETUP}
+    import random, numpy as np
+    texts = [torch.ones({length}, 6) for index in range(8)]
+    for steps in DataLoader(texts, 2, collate_fn=lambda batch: nn.utils.rnn.pad_sequence(batch)):
+        F.cross_entropy(steps.mean(1), torch.tensor([0, 1]))  # loss-batch
+    """
+    finds(program, "pad_sequence(batch)", "pad_sequence(batch, batch_first=True)")
+
+
 def test_tensors_of_different_lengths(finds):
     finds(f"{SETUP}\n    TensorDataset(torch.ones(9, 2), torch.ones(2, 9))  # dataset-size", "(2, 9)", "(9)")

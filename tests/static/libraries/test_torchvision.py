@@ -99,6 +99,43 @@ def test_grey_images_reach_a_backbone(finds):
     finds(program, "model = models.resnet18()", "model = models.resnet18(); model.conv1 = nn.Conv2d(1, 64, 7)")
 
 
+def test_a_model_that_takes_one_size(finds):
+    program = f"""{SETUP}
+    model = models.vit_b_32(image_size=64)
+    model(torch.rand(1, 3, 32, 32))  # model-input
+    """
+    message = finds(program, "32, 32", "64, 64").message
+    assert message == "VisionTransformer takes an input of (batch, 3, 64, 64), but receives (1, 3, 32, 32)"
+
+
+def test_a_picture_with_its_channels_last(finds, tmp_path):
+    Image.new("RGB", (11, 13)).save(tmp_path / "cat.png")
+    program = f"""{SETUP}
+    pixels = torch.tensor(np.array(Image.open("cat.png").convert("RGB"))).float()
+    nn.Conv2d(3, 8, 1)(pixels[None])  # conv-channels
+    """
+    finds(program, "pixels[None]", "pixels.permute(2, 0, 1)[None]")
+
+
+def test_a_picture_and_its_mask(finds, tmp_path):
+    Image.new("RGB", (11, 13)).save(tmp_path / "cat.png")
+    program = f"""{SETUP}
+    picture, mask = Image.open("cat.png").convert("RGB"), Image.open("cat.png").convert("L")
+    assert picture.size == mask.size
+    scores = nn.Conv2d(3, 2, 3, padding=0)(TF.to_tensor(picture)[None])
+    F.cross_entropy(scores, TF.pil_to_tensor(mask).long())  # loss-target
+    """
+    finds(program, "padding=0", "padding=1")
+
+
+def test_a_patch_at_a_random_place(knows):
+    setup = f"""{SETUP}
+    top, left = np.random.randint(0, 20, 2)
+    bottom = top + 6
+    """
+    knows(setup, ["x[:, top:bottom, left : left + 8]"])
+
+
 def test_pretrained_weights_are_not_fetched(check):
     program = f"""{SETUP}
     models.vgg11(pretrained=True).features(x) @ torch.ones(9)

@@ -42,6 +42,16 @@ def test_a_replaced_head(finds):
     finds(program, "768", "16")
 
 
+def test_samples_that_keep_the_tokenizers_batch_axis(finds, tmp_path):
+    save_model(tmp_path / "saved")
+    program = f"""{SETUP}
+    tokenizer = AutoTokenizer.from_pretrained("saved")
+    rows = [tokenizer(text, padding="max_length", max_length=6, return_tensors="pt").input_ids for text in "ab"]
+    BertModel(config)(input_ids=torch.stack(rows))  # model-input
+    """
+    finds(program, "torch.stack", "torch.cat")
+
+
 def test_a_config_that_is_not_on_disk_is_named_as_the_cause(check):
     report = check(f"{SETUP}\n    nn.Linear(3, 2)(AutoModel.from_pretrained('nobody/nothing')(ids)[0])")
     assert report.findings == []

@@ -30,7 +30,10 @@ from .registry import also_known_as, follows, harmless, within
 if TYPE_CHECKING:
     from ..run import Run
 
-harmless("builtins", except_for=tuple(within("builtins", "exec eval setattr delattr map filter __import__")))
+harmless(
+    "builtins",
+    except_for=tuple(within("builtins", "exec eval setattr delattr map filter __import__ object dict list set")),
+)
 also_known_as("builtins.range", "builtins.xrange", "six.moves.range")
 
 
@@ -303,7 +306,7 @@ def _hasattr(run: "Run", owner: Any, name: Any) -> Any:
     return _about_classes(run, owner) if answer is None else answer
 
 
-@follows("builtins.setattr")
+@follows("builtins.setattr", "builtins.object.__setattr__")
 def _setattr(run: "Run", owner: Any, name: Any, value: Any) -> Any:
     return run.set_attribute(owner, name, value) if isinstance(name, str) else NotImplemented
 

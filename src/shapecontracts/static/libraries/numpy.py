@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..marks import ANY_DTYPE, marked, marks_of
+from ..marks import ANY_DTYPE, blank, marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import DTYPES, Array, numpy_call, numpy_function, stacked, with_sizes
 from ..values.base import Value, is_plain, leaves
 from ..values.containers import product
+from ..values.draws import between, drawn, hold_draws
 from ..values.modules import External
 from ..values.series import Series, listed
 from ..values.unknown import Integer, Number, Unknown, is_number
@@ -46,9 +47,9 @@ def array_of(run: "Run", shape: Any, dtype: torch.dtype | None) -> Any:
     """An array of a shape that may hold unknown sizes. With no dtype, that is a guess."""
     shape = with_sizes(run, shape)
     sizes = shape if isinstance(shape, tuple) else (shape,)
-    if not all(is_whole(size) and size >= 0 for size in sizes) or math.prod(sizes) >= 2**60:
+    if not all(is_whole(size) and size >= 0 for size in sizes):
         return run.at_run_time([shape])
-    return Array(marked(torch.empty([int(size) for size in sizes], dtype=dtype), [] if dtype else [ANY_DTYPE]))
+    return Array(blank(sizes, dtype, [] if dtype else [ANY_DTYPE]))
 
 
 @follows(*within("numpy", "array asarray ascontiguousarray asanyarray"))
@@ -58,7 +59,9 @@ def as_array(run: "Run", data: Any, dtype: Any = None, **options: Any) -> Any:
     tensor = stacked(run, data, torch.float64)
     if tensor is None:
         return data.twin(run) if isinstance(data, Unknown) else run.at_run_time([getattr(data, "element", data)])
-    return Array(tensor) if dtype is None else Array(tensor).cast(dtype)
+    array = Array(tensor)
+    array.sizes = data if isinstance(data, tuple) and tensor.dim() == 1 else None
+    return array if dtype is None else array.cast(dtype)
 
 
 @follows("numpy.")
@@ -115,6 +118,7 @@ def _joined(run: "Run", name: str, arrays: Any, *args: Any, **kwargs: Any) -> An
 
 @follows("numpy.prod")
 def _product(run: "Run", values: Any) -> Any:
+    values = getattr(values, "sizes", None) or values
     return product(run, values) if isinstance(values, tuple | list) else run.at_run_time([values], Number)
 
 
@@ -173,10 +177,14 @@ def _random(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     position, dtype = _RANDOM[name]
     size = kwargs.get("size", next(iter(args[position:]), None))
+    values = between(*args[:2]) if name in ("randint", "integers") and args and set(kwargs) <= {"size"} else ()
     if size is None:
-        kind = Integer if dtype is torch.int64 else Number
-        return run.unknown("it is random", kind) if all(map(is_number, (*args, *kwargs.values()))) else NotImplemented
+        if not all(map(is_number, (*args, *kwargs.values()))):
+            return NotImplemented
+        return drawn(run, values) if dtype is torch.int64 else run.number("it is random")
     made = array_of(run, size, dtype)
+    if isinstance(made, Array):
+        hold_draws(made.tensor, values)
     given = kwargs.get("dtype", next(iter(args[position + 1 :]), None))
     return made if given is None else _cast(made, given)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..marks import ANY_DTYPE, marked
+from ..marks import ANY_DTYPE, blank
 from ..sizes.size import is_whole
 from ..values.arrays import Array
 from ..values.base import Handler, Value
@@ -40,7 +40,7 @@ class Image(Value):
         channels = run.current(self.channels)
         if isinstance(channels, Unknown) and not self.may_be_other:
             run.heap.replace(channels, run.probe.choose(channels.key, (3, 1, 4), is_rank=True))
-        sizes = run.as_size(self.channels), run.as_size(self.height, "side"), run.as_size(self.width, "side")
+        sizes = run.as_size(self.channels), *(run.as_size(side, "picture") for side in (self.height, self.width))
         return tuple(map(int, sizes)) if all(is_whole(size) and 0 <= size < 2**26 for size in sizes) else None
 
     def as_array(self, run: "Run") -> Any:
@@ -48,8 +48,8 @@ class Image(Value):
         if shape is None:
             return None
         if shape[0] == 1:  # of any depth
-            return marked(torch.empty(shape[1:], dtype=torch.uint8), [ANY_DTYPE])
-        return torch.empty((*shape[1:], shape[0]), dtype=torch.uint8)
+            return blank(shape[1:], torch.uint8, [ANY_DTYPE])
+        return blank((*shape[1:], shape[0]), torch.uint8)
 
     def get_size(self, run: "Run") -> Any:
         return run.at_run_time([]) if self.may_be_other else (self.width, self.height)
@@ -95,9 +95,14 @@ class Image(Value):
 
     def joined(self, run: "Run", other: "Image") -> Any:
         own = self.channels, self.height, self.width
-        sizes = run.join_all([own, (other.channels, other.height, other.width)])
+        pairs = zip(own, (other.channels, other.height, other.width), strict=True)
+        sizes = run.join_all([own, tuple(mine if _share_a_probe(mine, theirs) else theirs for mine, theirs in pairs)])
         channels, height, width = sizes
         return self if sizes is own else Image(channels, height, width, self.may_be_other or other.may_be_other)
+
+
+def _share_a_probe(one: Any, other: Any) -> bool:
+    return isinstance(one, Unknown) and isinstance(other, Unknown) and one.key == other.key
 
 
 def _unknown_channels(run: "Run") -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..marks import marked, marks_of
+from ..marks import blank, marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import Array
 from ..values.base import Value, is_plain
@@ -63,7 +63,7 @@ def _with_rows(run: "Run", data: Any, count: Any) -> Any:
     tensor, rows = getattr(data, "tensor", data), run.as_size(count, "length")
     if not isinstance(tensor, Tensor) or not is_whole(rows) or rows < 0:
         return run.at_run_time([])
-    part = marked(tensor.new_empty((int(rows), *tensor.shape[1:])), marks_of(tensor))
+    part = blank((rows, *tensor.shape[1:]), tensor.dtype, marks_of(tensor))
     return Array(part) if isinstance(data, Array) else part
 
 

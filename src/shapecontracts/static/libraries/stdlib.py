@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from ..sizes.size import is_whole
 from ..syntax.branches import exception_classes
 from ..values.base import LONGEST_SEQUENCE, MORE, Args, Kwargs, Value, is_plain
-from ..values.containers import product
+from ..values.containers import Capped, product
+from ..values.draws import between, drawn
 from ..values.functions import Bound
 from ..values.instances import Instance
 from ..values.plain import natively
 from ..values.series import Cursor, Series, all_items, as_series, counter, listed
-from ..values.unknown import Integer, Number, Unknown, formula
+from ..values.unknown import Number, Unknown, formula
 from .registry import also_known_as, follows, harmless
 
 if TYPE_CHECKING:
@@ -132,13 +133,25 @@ def _namedtuple(run: "Run", typename: Any, field_names: Any) -> Any:
 
 
 class Suppressing(Value):
-    def __init__(self, silenced: list[type]) -> None:
-        self.silenced = silenced
+    def __init__(self, kinds: list[type]) -> None:
+        self._kinds = kinds
+
+    def silenced(self, run: "Run") -> list[type]:
+        return self._kinds
 
 
 @follows("contextlib.suppress")
 def _suppress(run: "Run", *kinds: Any) -> Suppressing:
     return Suppressing(exception_classes(kinds))
+
+
+@follows("collections.deque")
+def _deque(run: "Run", iterable: Any = (), maxlen: Any = None) -> Any:
+    """As a list. One that drops its oldest items may have any length."""
+    items = run.call(run.external("builtins.list"), [iterable])
+    if maxlen is None:
+        return items
+    return run.series(run.join_all(all_items(run, items))) if run.truth(items) is not False else run.heap.born(Capped())
 
 
 @follows("itertools.chain")
@@ -187,9 +200,14 @@ def _product(run: "Run", *values: Any) -> Any:
     return list(itertools.product(*known)) if is_short else NotImplemented
 
 
-@follows("random.randint", "random.randrange")
-def _random_integer(run: "Run", *args: Any) -> Any:
-    return run.unknown("it is random", Integer)
+@follows("random.randint")
+def _random_integer(run: "Run", a: Any, b: Any) -> Any:
+    return drawn(run, between(a, run.operate("add", [b, 1])))
+
+
+@follows("random.randrange")
+def _random_of_range(run: "Run", *bounds: Any) -> Any:
+    return drawn(run, between(*bounds) if 0 < len(bounds) < 3 else ())
 
 
 @follows("random.random", "random.uniform", "random.gauss", "time.time", "time.perf_counter")

@@ -14,7 +14,7 @@ from ...findings.finding import Finding, Note, finding_at
 from ...findings.sites import Site
 from ...rules.operation import first_difference
 from .. import kernels
-from ..marks import marked, marks_of
+from ..marks import blank, marked, marks_of
 from ..sizes.failures import Failure, Remark
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
@@ -194,7 +194,7 @@ class Loader(Value):
 
     def _sample(self, run: "Run") -> Any:
         dataset = run.current(self.dataset)
-        is_a_stream = isinstance(dataset, Instance) and dataset.cls is not None and not _has_own_items(dataset)
+        is_a_stream = isinstance(dataset, Instance) and dataset.cls is not None and not _defines(dataset, "__getitem__")
         return as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, any_index(run))
 
     def _batch(self, run: "Run", size: Any, is_last: bool) -> Any:
@@ -204,6 +204,9 @@ class Loader(Value):
         size = run.as_size(size, "batch")
         if not is_whole(size) or size < 1:
             return run.unknown("the batch size is not followed")
+        if _defines(dataset := run.current(self.dataset), "__getitems__"):
+            samples = run.call_method(dataset, "__getitems__", run.series(any_index(run), size, may_be_empty=False))
+            sample = as_series(run, run.iterate(samples)).typical()
         if self.collate_fn is None:
             batch = collated(run, sample, int(size))
         else:
@@ -220,8 +223,9 @@ class Loader(Value):
     def _compare_first_samples(self, run: "Run", size: Any) -> None:
         """Samples of different shapes can't be stacked."""
         dataset = run.current(self.dataset)
-        is_own = isinstance(dataset, list) or _has_own_items(dataset)
-        if self.collate_fn is not None or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
+        is_own = isinstance(dataset, list) or _defines(dataset, "__getitem__")
+        is_stacked = self.collate_fn is None and not _defines(dataset, "__getitems__") and _collates_as_usual(run)
+        if not is_stacked or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
             return
         indices = range(min(size, _SAMPLES_COMPARED))
         samples = [kernels.concrete(run, leaves(run.item(dataset, index))) for index in indices]
@@ -275,12 +279,18 @@ def _loader(
     return Loader(dataset, batch_size, samples, collate_fn, drop_last, run.site(), is_exact, sampler is not None)
 
 
-def _has_own_items(dataset: Any) -> bool:
-    return isinstance(dataset, Instance) and dataset.cls is not None and dataset.cls.defines("__getitem__")
+def _defines(dataset: Any, method: str) -> bool:
+    return isinstance(dataset, Instance) and dataset.cls is not None and dataset.cls.defines(method)
+
+
+def _collates_as_usual(run: "Run") -> bool:
+    return f"{_HOME}.default_collate_fn_map" not in run.changed_tables
 
 
 def collated(run: "Run", sample: Any, size: int) -> Any:
     """What torch's default collation makes of so many samples like this one."""
+    if not _collates_as_usual(run):
+        return run.unknown("torch's rules of collation are changed")
     sample = run.current(sample)
     entries = sample.entries(run) if isinstance(sample, Value) else sample
     if isinstance(entries, dict):
@@ -295,7 +305,7 @@ def collated(run: "Run", sample: Any, size: int) -> Any:
         return sample.derived(run, Unknown, f"{sample.key}*")
     if one is None or (isinstance(sample, Value) and not isinstance(sample.for_torch(), Tensor | Unknown)):
         return run.unknown("a sample is not followed")
-    return marked(torch.empty((size, *one.shape), dtype=one.dtype), marks_of(one))
+    return blank((size, *one.shape), one.dtype, marks_of(one))
 
 
 @follows(f"{_HOME}.default_collate")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import kernels
-from ..marks import marked, marks_of
+from ..marks import blank, marked, marks_of
 from ..sizes.size import is_whole
 from ..values.base import Args, Kwargs, Value
 from ..values.series import Series, all_items
@@ -29,7 +29,7 @@ class Packed(Value):
 
     def get_data(self, run: "Run") -> Tensor:
         shape = (run.assumptions.free_size("packed"), *self.padded.shape[2:])
-        return marked(self.padded.new_empty(shape), marks_of(self.padded))
+        return blank(shape, self.padded.dtype, marks_of(self.padded))
 
     def item(self, run: "Run", index: Any) -> Any:
         return self.get_data(run) if is_whole(index) and index == 0 else super().item(run, index)
@@ -82,7 +82,7 @@ def _unpack(
         steps = run.assumptions.free_size(use="time", label="longest")
     if not is_whole(steps):
         return NotImplemented
-    result = marked(padded.new_empty((int(steps), *padded.shape[1:])), marks_of(padded))
+    result = blank((steps, *padded.shape[1:]), padded.dtype, marks_of(padded))
     return _swapped(result, batch_first), torch.empty(padded.shape[1], dtype=torch.int64)
 
 
@@ -93,4 +93,4 @@ def _pad(run: "Run", sequences: Any, batch_first: Any = False, *args: Any, **kwa
     one, count = run.current(all_items(run, sequences)[0]), run.as_size(sequences.count, "batch")
     if not isinstance(one, Tensor) or not one.dim() or not isinstance(batch_first, bool):
         return run.assumptions.lost("pad_sequence", [one, batch_first])
-    return _swapped(marked(one.new_empty((len(one), int(count), *one.shape[1:])), marks_of(one)), batch_first)
+    return _swapped(blank((len(one), count, *one.shape[1:]), one.dtype, marks_of(one)), batch_first)

@@ -42,6 +42,7 @@ class Failure:
     home: Site = dataclasses.field(init=False)  # the expression of the checked file that led there
     conditions: int = 0  # how many unknown conditions it stands under
     is_certain: bool = False  # nothing had been guessed yet
+    is_silent: bool = False  # a real run would go on
     choices: tuple[str, ...] = ()
     shared: frozenset[str] = frozenset()
 

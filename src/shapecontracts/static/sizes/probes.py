@@ -32,7 +32,12 @@ _SMALL = {
     "count": (2, 3, 4, 2, 3, 2),
 }
 # The others are a prime times the first number, or times the second in a round probe.
-_MULTIPLES = {"batch": (1, 24), "time": (4, 32), "side": (32, 3072), "width": (32, 3072), "length": (1024, 3072)}
+_MULTIPLES = {
+    "batch": (1, 24),
+    "time": (4, 32),
+    "length": (1024, 3072),
+    **dict.fromkeys(("width", "side", "picture"), (32, 3072)),  # the last is a side of an image from a file
+}
 # Where the use doesn't tell, as for the names in an annotation, the spelling may.
 _SPELLINGS = (
     (re.compile(r"kernel"), "kernel"),
@@ -49,12 +54,14 @@ class World(NamedTuple):
     choices: Mapping[str, int] = MappingProxyType({})
     is_round: bool = False
     forgets_defaults: bool = False  # of a call that we have made up
+    orders: Sequence[Sequence[str]] = ((),) * PROBES  # names that keep their sizes, as the pins were made to fit them
 
     def pinning(self, pins: Pins) -> "World":
         return self._replace(pins={**self.pins, **pins})
 
     def choosing(self, choices: Mapping[str, int]) -> "World":
-        return self._replace(choices={**self.choices, **choices})
+        changed = {**self.choices, **choices}
+        return self._replace(choices={name: changed[name] for name in sorted(changed) if changed[name]})
 
 
 class Choice(NamedTuple):
@@ -77,33 +84,41 @@ class Probe:
         self.labels: dict[str, str] = {}  # what messages call a size; not all have a name
         self.choices: dict[str, Choice] = {}
         self.shared: set[str] = set()  # names that stand for several unknowns, which may really differ
+        self.tied: set[str] = set()  # unless an assert says that they don't
+        self.drawn: set[str] = set()  # names that take each of their sizes in a real run
         self.variadic_name = ""
         self.side_by_side: list[set[str]] = []  # the names of each made-up tensor
         self.names_may_be_related = False  # by an offset that has been left at 0, as with a cache of earlier steps
+        self.order = list(world.orders[_COLUMNS[index]])
         self._owners: dict[str, object] = {}
 
     @property
     def has_guessed(self) -> bool:
         return bool(self.sizes or self.choices)
 
-    def size(self, name: str, kind: Kind, use: str = "", label: str = "", owner: object = None) -> int:
-        """`owner` is the unknown value that the size stands in for."""
+    def size(
+        self, name: str, kind: Kind, use: str = "", label: str = "", owner: object = None, draws: Sequence[int] = ()
+    ) -> int:
+        """`owner` is the unknown value that the size stands in for, and `draws` are values that it really takes."""
         if owner is not None and self._owners.setdefault(name, owner) is not owner:
             self.shared.add(name)
+        if name not in self.order:
+            self.order.append(name)
         if name not in self.sizes:
             self.uses[name] = use or _use_by_spelling(label or name, kind)
-            pinned = self.world.pins.get(name)
-            self.sizes[name] = pinned[_COLUMNS[self.index]] if pinned else self._fresh(self.uses[name])
+            pinned = draws or self.world.pins.get(name)
+            self.drawn.update([name] if draws else [])
+            self.sizes[name] = pinned[_COLUMNS[self.index]] if pinned else self._fresh(name, self.uses[name])
             if label or name.isidentifier():
                 self.labels[name] = label or name
         if kind == "name" or name not in self.kinds:
             self.kinds[name] = kind
         return self.sizes[name]
 
-    def _fresh(self, use: str) -> int:
+    def _fresh(self, name: str, use: str) -> int:
         if use in _SMALL:
             return _SMALL[use][self.index]
-        count = len(self.sizes) + 1
+        count = self.order.index(name) + 1
         # The last probe has its sizes in falling order, for code that needs one to be the larger.
         prime = _PRIMES[(count, 2 * count + 1, 40 - count)[_COLUMNS[self.index]] % len(_PRIMES)]
         usual, rounder = _MULTIPLES[use]

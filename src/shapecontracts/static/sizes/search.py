@@ -1,5 +1,6 @@
 """Runs the same code with other sizes and guesses, until each failure is either confirmed or excused."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 
 from ...rules.operation import Clash
 from .failures import Failure
-from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Probe, World
+from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pins, Probe, World
 from .verdicts import NO_EQUATION, is_unavoidable, offset_of, pin_for
 
 _MOST_WORLDS = 7
 _STEPS_TO_IMPROVE = 300_000  # past this, no better sizes are looked for
 _STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
 _CHOICES_VARIED_ALONE = 4
+_MOST_COMBINATIONS = 9
 _TRIES_FOR_SIDES = 8
 _VIEWS = ("view-size", "view")
 _FLATTENED = ("linear-size", *_VIEWS)
@@ -54,7 +56,7 @@ class Search:
         self._excused: set[Hashable] = set()
 
     def run(self, index: int, world: World) -> Outcome:
-        key = repr((index, world))
+        key = repr((index, world._replace(choices=dict(world.choices))))
         if key not in self._runs:
             self._runs[key] = self._start(Probe(index, world))
         return self._runs[key]
@@ -69,24 +71,29 @@ class Search:
 
     def judge(self) -> None:
         """A failure counts if it happens for all sizes. One that some size avoids settles it, and we go again."""
-        for _ in range(_MOST_WORLDS):
-            better = self._judge_world()
-            if better is None or self._steps > _STEPS_TO_IMPROVE:
+        for worlds_left in reversed(range(_MOST_WORLDS)):
+            better = self._judge_world(is_last=not worlds_left or self._steps > _STEPS_TO_IMPROVE)
+            if better is None:
                 return
             self.world = better
 
-    def _judge_world(self) -> World | None:
-        first, better = self.run(0, self.world), None
-        mended: set[Hashable] = set()  # what follows from these is judged in the better world
+    def _judge_world(self, is_last: bool) -> World | None:
+        first = self.run(0, self.world)
+        avoidable: set[Hashable] = set()  # what follows from these may be avoidable too
         for failure in first.failures:
-            if failure.key in self.bugs or not failure.marks.isdisjoint([*self.bugs, *mended]):
+            if failure.key in self.bugs or not failure.marks.isdisjoint([*self.bugs, *avoidable]):
                 continue
             if failure.is_certain:
                 self.bugs[failure.key] = Bug([failure], [first.probe])
-            elif excusing := self._judge_failure(failure):
-                mended.add(failure.key)
-                better = better or excusing
-        return better or (self._unblocked() if first.is_blocked and not self.bugs else None)
+            elif better := self._judge_failure(failure):
+                if not is_last:
+                    return better
+                avoidable.add(failure.key)
+        return self._unblocked() if first.is_blocked and not self.bugs and not is_last else None
+
+    def _pinning(self, pins: Pins) -> World:
+        orders = [tuple(run.probe.order) for run in self.each_probe(self.world)]
+        return self.world.pinning(pins)._replace(orders=orders)
 
     def _judge_failure(self, failure: Failure) -> World | None:
         """Confirms it, or gives a world that avoids it if one is found."""
@@ -96,7 +103,7 @@ class Search:
         if not is_unavoidable(*bug, heeds_conditions=not self.world.forgets_defaults):
             may_pin = not failure.conditions and failure.rule not in NO_EQUATION
             pins = pin_for([version.clash for version in bug.versions], bug.probes) if may_pin else None
-            return self.world.pinning(pins) if pins else self._rounder(failure)
+            return self._pinning(pins) if pins else self._rounder(failure)
         if failure.key in self._excused:
             return None
         self._excused.add(failure.key)
@@ -108,8 +115,8 @@ class Search:
                 return other
         if rounder := self._rounder(failure):
             return rounder
-        rank_guesses = sum(bug.probes[0].choices[name].is_rank for name in failure.choices)
-        has_untried_ranks = failure.clash is None and rank_guesses > 1 and not failure.rule.endswith("dtype")
+        is_about_axes = failure.clash is None and not failure.rule.endswith("dtype")
+        has_untried_ranks = is_about_axes and math.prod(self._telling_ranks(failure).values()) > _MOST_COMBINATIONS
         if not has_untried_ranks and self._holds_for_other_sizes(bug):
             self.bugs[failure.key] = bug
         return None
@@ -120,7 +127,7 @@ class Search:
         return Bug(versions, [run.probe for run in runs]) if len(versions) == len(runs) else None
 
     def _other_choices(self, failure: Failure) -> Iterator[World]:
-        """Each of the latest guesses changed alone, and then all of them together."""
+        """Each of the latest guesses changed alone, and then together."""
         known = self.run(0, self.world).probe.choices
         is_about_axes = failure.clash is None or failure.rule == "no-such-axis"
         counts = {name: known[name].options if is_about_axes else known[name].usual for name in failure.choices}
@@ -129,6 +136,21 @@ class Search:
             yield from (self.world.choosing({name: option}) for option in sorted(others))
         for option in range(1, max(counts.values())) if len(counts) > 1 else ():
             yield self.world.choosing({name: option % count for name, count in counts.items()})
+        ranks = self._telling_ranks(failure) if is_about_axes else {}
+        if math.prod(ranks.values()) <= _MOST_COMBINATIONS:
+            for options in itertools.product(*map(range, ranks.values())):
+                yield self.world.choosing(dict(zip(ranks, options, strict=True)))
+
+    def _telling_ranks(self, failure: Failure) -> dict[str, int]:
+        """The guesses of a number of axes that may have a say in the failure, and how many options each has."""
+        known, telling = self.run(0, self.world).probe.choices, {}
+        for name in (name for name in failure.choices if known[name].is_rank):
+            worlds = (self.world.choosing({name: option}) for option in range(known[name].options))
+            versions = (self.run(0, world).failure_like(failure) for world in worlds)
+            is_tried = name in failure.choices[-_CHOICES_VARIED_ALONE:] and failure.numbers is not None
+            if not is_tried or any(again is None or again.numbers != failure.numbers for again in versions):
+                telling[name] = known[name].options
+        return telling
 
     def _is_avoided(self, failure: Failure, other: Outcome) -> bool:
         """A run that has gone wrong earlier, in a way that no size mends, proves nothing."""
@@ -137,10 +159,14 @@ class Search:
         return failure.site.node() in other.passed or not self._is_hopeless(other)
 
     def _is_hopeless(self, other: Outcome, but_for: Failure | None = None) -> bool:
-        usual = {failure.key for failure in self.run(0, self.world).failures}
+        usual = {(failure.key, failure.rule) for failure in self.run(0, self.world).failures}
         earlier = other.failures[: other.failures.index(but_for)] if but_for else other.failures
-        has_wrong_rank = any(failure.clash is None and failure.key not in usual for failure in earlier)
-        return has_wrong_rank or (other.is_blocked and but_for is None)
+        errors = [failure for failure in earlier if (failure.key, failure.rule) not in usual and not failure.is_silent]
+        if any(failure.clash is None for failure in errors) or (other.is_blocked and but_for is None):
+            return True
+        is_a_choice = other.probe.index == 0 and bool(errors)
+        bug = self._in_every_probe(errors[0], other.probe.world) if is_a_choice else None
+        return bug is not None and is_unavoidable(*bug)
 
     def _stands(self, failure: Failure, world: World) -> bool:
         other = self.run(0, world)
@@ -184,7 +210,7 @@ class Search:
         runs = self.each_probe(self.world)
         probe = runs[0].probe
         if probe.sizes and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
-            return self.world.pinning(pins)
+            return self._pinning(pins)
         for name, choice in list(probe.choices.items())[-1:]:
             worlds = (self.world.choosing({name: option}) for option in range(choice.usual))
             return next((world for world in worlds if not self.run(0, world).is_blocked), None)

@@ -11,6 +11,7 @@ from .words import as_formula, as_term
 # Here the two numbers need not be equal, so neither says what the other should be.
 NO_EQUATION = ("no-such-axis", "layer-arguments", "input-too-small")
 _MATTERS_OF_DIVIDING = ("view", "view-size")
+_MOST_CHANNELS = 4
 
 
 def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_conditions: bool = True) -> bool:
@@ -32,9 +33,12 @@ def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_c
     if (first.conditions and heeds_conditions) or first.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
         return False
     formulas = [as_formula(sizes, probes) for sizes in (ones, others)]
+    names = [name for formula in formulas if formula for name in formula.names]
+    if all(formulas) and len(names) == 1 and _is_never_that(names[0], clashes[0], probes[0]):
+        return True
     if any(first.shared.intersection(formula.names) for formula in formulas if formula):
         return False
-    if offset_of(versions) is not None:
+    if offset_of(versions) is not None or _lacks_whole_rows(ones, others, probes):
         return not first.shared
     return _ties_axes_of_one_tensor(ones, others, probes) or _needs_equal_names(ones, others, probes)
 
@@ -44,6 +48,19 @@ def offset_of(versions: Sequence[Failure]) -> int | None:
     clashes = {failure.clash for failure in versions if failure.clash}
     offsets = {one - other for one, other in clashes}
     return offsets.pop() if len(offsets) == 1 < len(clashes) else None
+
+
+def _is_never_that(name: str, clash: tuple[int, int], probe: Probe) -> bool:
+    """A size that is drawn at random is no constant, and a picture's side is no number of channels."""
+    is_a_side = probe.uses[name] == "picture" and max(clash) >= probe.sizes[name] // 2
+    return name in probe.drawn or (is_a_side and min(clash) <= _MOST_CHANNELS)
+
+
+def _lacks_whole_rows(ones: Sequence[int], others: Sequence[int], probes: Sequence[Probe]) -> bool:
+    """`(seq-1)*batch` is never `seq*batch`."""
+    gap = as_term([abs(one - other) for one, other in zip(ones, others, strict=True)], probes)
+    terms = filter(None, (as_term(sizes, probes) for sizes in (ones, others)))
+    return gap is not None and any(set() < set(gap.names) < set(term.names) for term in terms)
 
 
 def _never_divides(versions: Sequence[Failure], wanted: Sequence[int]) -> bool:
@@ -86,9 +103,10 @@ def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe]) -> Pins | None:
     if len(pairs) < len(probes):
         return None
     ones, others = zip(*pairs, strict=True)
+    settled = {*probes[0].world.pins, *probes[0].drawn}
     for mine, theirs in ((ones, others), (others, ones)):
         term = as_term(mine, probes)
-        if term and len(term.names) == 1 and term.names[0] not in probes[0].world.pins and term.factor > 0:
+        if term and len(term.names) == 1 and term.names[0] not in settled and term.factor > 0:
             if all(size > 0 and size % term.factor == 0 for size in theirs):
                 return {term.names[0]: [size // term.factor for size in theirs]}
     return None

@@ -65,6 +65,9 @@ def _formulas(values: Sequence[int], probes: Sequence[Probe]) -> Iterator[Formul
         triples = list(zip(sizes[one], sizes[other], values, strict=True))
         if all(a + b == value for a, b, value in triples):
             yield Formula("{}+{}", (one, other))
+        for offset in (-1, 1):
+            if all((a + offset) * b == value for a, b, value in triples):
+                yield Formula(f"({{}}{offset:+})*{{}}", (one, other))
         if all(b and a // b == value for a, b, value in triples):
             yield Formula("{}//{}", (one, other))
 

@@ -117,27 +117,51 @@ def follow_try(run: "Run", node: ast.Try | ast.TryStar) -> None:
         kind for handler in node.handlers if not isinstance(handler.body[-1], ast.Raise) for kind in kinds[handler]
     ]
     handlers = [handler for handler in node.handlers if not all(kind in _ONLY_AT_IMPORT for kind in kinds[handler])]
-    guarded(run, node.body, silenced, [functools.partial(_handle, run, handler) for handler in handlers], node.orelse)
-    run.execute(node.finalbody)
+    ways = [functools.partial(_handle, run, handler) for handler in handlers]
+    with followed_by(run, lambda: run.execute(node.finalbody)):
+        guarded(run, lambda: run.execute(node.body), silenced, ways, node.orelse)
+
+
+@contextlib.contextmanager
+def followed_by(run: "Run", cleanup: Callable[[], None]) -> Iterator[None]:
+    """`cleanup` runs on the way that gets to the end. A way that leaves early runs it through `clean_up`."""
+    cleanups = run.frame.cleanups
+    cleanups.append(cleanup)
+    try:
+        yield
+    finally:
+        cleanups.pop()
+    cleanup()
+
+
+def clean_up(run: "Run", down_to: int) -> None:
+    cleanups = run.frame.cleanups
+    waiting = cleanups[:]
+    try:
+        while len(cleanups) > down_to:
+            cleanups.pop()()
+    finally:
+        cleanups[:] = waiting
 
 
 def guarded(
     run: "Run",
-    body: list[ast.stmt],
+    body: Callable[[], None],
     silenced: Sequence[type],
     handlers: Sequence[Callable[[], None]],
     orelse: Sequence[ast.stmt] = (),
 ) -> None:
     """Follow code that may be left for one of the handlers at any point."""
     if not handlers:
-        run.execute([*body, *orelse])
+        body()
+        run.execute(orelse)
         return
     frame, heap, mark, caught = run.frame, run.heap, run.heap.mark(), run.caught
     stop: Stop | None = None
     run.caught = (*caught, *silenced)
     frame.forks += 1
     try:
-        run.execute(body)
+        body()
     except Stop as stopped:
         stop = stopped
     finally:

@@ -17,6 +17,7 @@ from ..values.functions import Function, is_generator
 from ..values.joining import Joiner
 from ..values.series import Cursor
 from ..values.unknown import Spread, Unknown
+from .contexts import managed
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -37,6 +38,8 @@ def enter(run: "Run", function: Function, args: Args, kwargs: Kwargs) -> Any:
     arguments = _bind(run, function, args, kwargs) if _may_enter(run, function, args) else None
     if arguments is None:
         return run.not_followed([function, *args], kwargs)
+    if function.makes_context:
+        return managed(run, function, arguments)
     return run_function(run, function, arguments, len(args))
 
 

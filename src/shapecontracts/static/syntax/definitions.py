@@ -61,6 +61,8 @@ def bare_function(
         if name == "shapecontracts.contract":
             function.has_contract = True
             function.signature, function.sizes = options.get("signature"), options.get("sizes")
+        elif name == "contextlib.contextmanager":
+            function.makes_context = True
         elif name in _BINDINGS:
             function.binding = _BINDINGS[name]
         elif not name.startswith(_TRANSPARENT):

@@ -1,6 +1,7 @@
 """Loops. They are unrolled while that teaches something, and a loop whose shapes have stopped changing is done."""
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from ..values.base import leaves
 from ..values.joining import Joiner
 from ..values.series import Position, Series, as_series
 from ..values.unknown import Unknown
-from .branches import decide
+from .branches import clean_up, decide
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -31,6 +32,7 @@ _ROUNDS_TO_SETTLE = 4
 
 def leave(run: "Run", is_break: bool) -> None:
     loop = run.frame.loops[-1]
+    clean_up(run, loop.cleanups)
     if is_break:
         loop.breaks.append(run.heap.capture(loop.mark))
     else:
@@ -93,7 +95,7 @@ class _Rounds:
     def __init__(self, run: "Run", body: Body) -> None:
         self.run, self.body = run, body
         self.frame, self.node = run.frame, run.frame.node
-        self.loop = Loop(run.heap.mark())
+        self.loop = Loop(run.heap.mark(), len(run.frame.cleanups))
         self.returns = len(self.frame.returns)
         self.layers: set[int] = set()
 
@@ -169,11 +171,37 @@ class _Rounds:
             may_teach = is_new and not has_trained and left <= LONGEST_LOOP
             is_cheap = left * cost <= (_CHEAP_STEPS if has_trained else allowance)
             if left > 2 and not may_teach and not is_cheap:
-                rest = as_series(run, items[index + 1 :])
-                self.settle(rest.typical, is_sure=True)
-                if not self.exits and not run.probe.sizes:  # as with a short last batch; a probe would make one up
-                    self.once(lambda: items[-1])
+                self._over_rest(items[index + 1 :])
                 return
+
+    def _over_rest(self, items: Sequence[Any]) -> None:
+        run = self.run
+        changed = (holder for holder, _, _ in run.heap.capture(self.loop.round_mark).slots.values())
+        lengths = [
+            (holder, len(holder)) for holder in changed if type(holder) is list and run.current(holder) is holder
+        ]
+        self.settle(as_series(run, items).typical, is_sure=True)
+        if self.exits:
+            return
+        growth = self._growth([holder for holder, _ in lengths], as_series(run, items).typical)
+        if not run.probe.sizes:  # as with a short last batch; a probe would make one up
+            self.once(lambda: items[-1])
+        for (holder, length), appends in zip(lengths, growth, strict=True):
+            if appends and isinstance(series := run.current(holder), Series):
+                run.heap.replace(series, run.series(series.typical(), length + appends * len(items), False))
+
+    def _growth(self, lists: list[Any], make_item: Callable[[], Any]) -> list[int | None]:
+        """How many items every round appends to each list, so that its length is still known after the loop."""
+        run, mark = self.run, self.run.heap.mark()
+        before = list(map(run.current, lists))
+        growth: list[int | None] = [None] * len(lists)
+        if any(isinstance(series, Series) for series in before):
+            with run.doubting(), contextlib.suppress(Stop):
+                self.once(make_item)
+                pairs = zip(before, map(run.current, lists), strict=True)
+                growth = [new.appends_since(old) if isinstance(new, Series) else None for old, new in pairs]
+            run.heap.undo(mark)
+        return growth
 
     def over_series(self, series: Series) -> None:
         run = self.run

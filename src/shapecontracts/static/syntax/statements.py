@@ -10,7 +10,7 @@ from ...contracts.nodes import has_shape
 from ...dims.display import as_tuple, axes, count
 from ...findings.finding import Finding, finding_at
 from ...findings.source import as_receiver, text_of
-from .. import kernels
+from .. import kernels, refusing
 from ..declared import declared_value
 from ..frames import Dead, Returned, Stop
 from ..heap import MISSING
@@ -22,13 +22,11 @@ from ..values.base import leaves
 from ..values.containers import Shape
 from ..values.series import Series
 from ..values.unknown import Unknown
-from . import branches, loops, names
+from . import branches, contexts, loops, names
 from .expressions import OPERATORS
 
 if TYPE_CHECKING:
     from ..run import Run
-
-_EXPECT_FAILURE = ("raises", "assertRaises", "assertRaisesRegex", "warns", "assertWarns", "mode")
 
 
 def execute(run: "Run", node: ast.stmt) -> None:
@@ -185,6 +183,7 @@ def _return(run: "Run", node: ast.Return) -> None:
         frame.contract.check_result(value, as_receiver(node.value))
         if isinstance(value, Unknown) and has_shape(frame.contract.plan.result):
             run.lose_to(value)
+    branches.clean_up(run, 0)
     if not frame.forks and not frame.returns:
         raise Returned(value)
     frame.returns.append((run.heap.capture(frame.mark), value))
@@ -200,23 +199,22 @@ def _raise(run: "Run", node: ast.Raise) -> None:
 
 def _assert(run: "Run", node: ast.Assert) -> None:
     run.outcome.last_inequality = None
-    if run.truth(run.evaluate(node.test)) is False:
+    test = node.test
+    if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Eq)):
+        if run.truth(run.evaluate(test)) is False:
+            raise Dead
+        return
+    left, right = run.evaluate(test.left), run.evaluate(test.comparators[0])
+    run.frame.node = test
+    truth = run.truth(run.operate("eq", [left, right]))
+    if truth is False:
+        refusing.failed_assert(run, test, run.current(left), run.current(right))
         raise Dead
-
-
-def _with(run: "Run", node: ast.With | ast.AsyncWith) -> None:
-    silenced: list[type] = []
-    for item in node.items:
-        manager, called = run.evaluate(item.context_expr), getattr(item.context_expr, "func", None)
-        if getattr(called, "attr", getattr(called, "id", "")) in _EXPECT_FAILURE:
-            with run.doubting():
-                branches.guarded(run, node.body, [], [lambda: None])
-            return
-        silenced += getattr(manager, "silenced", ())
-        entered = run.answering(manager).entered(run)
-        if item.optional_vars:
-            assign(run, item.optional_vars, entered)
-    branches.guarded(run, node.body, silenced, [lambda: None] if silenced else [])
+    if truth is True and not run.doubt:
+        run.outcome.passed.add(test)
+    for one, other in zip(leaves(left), leaves(right), strict=False):
+        if isinstance(one, Unknown) and isinstance(other, Unknown) and one.key == other.key:
+            run.probe.tied.add(one.key)
 
 
 _STATEMENTS: dict[type, Callable[["Run", Any], Any]] = {
@@ -236,7 +234,7 @@ _STATEMENTS: dict[type, Callable[["Run", Any], Any]] = {
     ast.Continue: lambda run, node: loops.leave(run, is_break=False),
     **dict.fromkeys((ast.For, ast.AsyncFor), loops.follow_for),
     **dict.fromkeys((ast.Try, ast.TryStar), branches.follow_try),
-    **dict.fromkeys((ast.With, ast.AsyncWith), _with),
+    **dict.fromkeys((ast.With, ast.AsyncWith), contexts.follow_with),
     **dict.fromkeys((ast.Global, ast.Nonlocal), _global),
     **dict.fromkeys((ast.Import, ast.ImportFrom), _import),
     **dict.fromkeys((ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef), _define),

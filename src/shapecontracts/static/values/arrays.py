@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, all_marks, marked, marks_of
+from ..marks import ANY_DTYPE, all_marks, blank, marked, marks_of
 from ..sizes.size import is_whole
 from ..watching import STEPS_PER_OPERATION
 from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, leaves
-from .containers import shape_of
+from .containers import product, shape_of
 from .plain import python_operator
 from .series import Series
-from .tensors import TensorValue
-from .unknown import Unknown
+from .tensors import TensorValue, as_number, keep_number
+from .unknown import Unknown, is_number
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -50,6 +50,7 @@ class Array(Value):
 
     def __init__(self, tensor: Tensor, may_be_tensor: bool = False) -> None:
         self.tensor, self.may_be_tensor = tensor, may_be_tensor
+        self.sizes: tuple[Any, ...] | None = None  # its items, if it was made of a shape
 
     def for_torch(self) -> Tensor:
         return self.tensor
@@ -83,6 +84,8 @@ class Array(Value):
         return unknown
 
     def _method(self, run: "Run", name: str, args: Args, kwargs: Kwargs) -> Any:
+        if name == "prod" and self.sizes is not None and not args and not kwargs:
+            return product(run, self.sizes)
         if name == "astype":
             return self.cast(args[0] if args else kwargs.get("dtype"))
         if name == "reshape":
@@ -113,13 +116,13 @@ class Array(Value):
         return Array(picked, self.may_be_tensor) if isinstance(picked, Tensor) else picked
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
-        pass
+        self.sizes = None
 
     def iterate(self, run: "Run") -> Any:
         rows = run.iterate(self.tensor)
         if isinstance(rows, Series):
             return rows.mapped(lambda row: Array(row) if isinstance(row, Tensor) else row)
-        return [self.item(run, 0)] * len(rows) if rows else []
+        return [Array(row, self.may_be_tensor) for row in rows]
 
     def length(self, run: "Run") -> Any:
         return run.length(self.tensor)
@@ -134,6 +137,8 @@ class Array(Value):
         known = [1 if isinstance(operand, Unknown) and operand.is_numeric else operand for operand in operands]
         result = numpy_call(run, python_operator(name), known, {})
         is_open = has_number and isinstance(result, Array) and result.tensor.dtype is not torch.float64
+        if isinstance(result, Array):
+            keep_number(run, result.tensor, name, operands)
         return result.cast(None) if is_open else result
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
@@ -158,8 +163,9 @@ def with_sizes(run: "Run", shape: Any) -> Any:
     """A shape with a probe for each size that is unknown."""
     shape = run.current(shape)
     if isinstance(shape, tuple | list):
-        return tuple(run.as_size(size) for size in shape)
-    return run.as_size(shape) if isinstance(shape, Unknown) and shape.is_numeric else shape
+        return tuple(run.as_size(as_number(run, size)) for size in shape)
+    shape = as_number(run, shape)
+    return run.as_size(shape) if is_number(shape) else shape
 
 
 def numpy_function(name: str) -> Callable[..., Any]:
@@ -235,4 +241,4 @@ def stacked(run: "Run", value: Any, floats: torch.dtype, depth: int = 0) -> Tens
     dtype = known[0].dtype if known else floats
     for row in known:
         dtype = torch.promote_types(dtype, row.dtype)
-    return marked(torch.empty((int(count), *(known[0].shape if known else ())), dtype=dtype), all_marks(known))
+    return blank((count, *(known[0].shape if known else ())), dtype, all_marks(known))

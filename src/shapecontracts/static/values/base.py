@@ -101,6 +101,13 @@ class Value:
         """What `with ... as` gives."""
         return self.raw
 
+    def exited(self, run: "Run") -> None:
+        """The `with` has ended."""
+
+    def silenced(self, run: "Run") -> list[type]:
+        """The exceptions that may end its `with` and go no further."""
+        return []
+
     def fed_to(self, run: "Run", layer: Any, args: Args, kwargs: Kwargs) -> Any:
         """A call of one of torch's layers with this as its input, if that needs care."""
         return NotImplemented

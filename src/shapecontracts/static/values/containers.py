@@ -26,6 +26,10 @@ class Shape(tuple[Any, ...]):
     """A tensor's `shape`."""
 
 
+class Capped(list[Any]):
+    """An empty deque with a `maxlen`."""
+
+
 def shape_of(sizes: Iterable[int]) -> Shape:
     return Shape(written(size, _MEASURED) for size in sizes)
 
@@ -183,7 +187,7 @@ class List(Sequence):
 
     def call_extend(self, run: "Run", more: Any) -> None:
         items = listed(run, more)
-        if items is None or len(self.value) + len(items) > LONGEST_SEQUENCE:
+        if items is None or isinstance(self.value, Capped) or len(self.value) + len(items) > LONGEST_SEQUENCE:
             self._grow(run, all_items(run, more))
         else:
             self._change(run, "extend", items)

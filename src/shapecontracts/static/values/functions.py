@@ -33,6 +33,7 @@ class Function(Value):
     signature: str | None = None  # from @contract
     sizes: str | None = None
     has_contract: bool = False
+    makes_context: bool = False  # it has `@contextmanager`
     hints: "dict[str, Node] | None" = None  # read on first use
     plan: Any = ...  # likewise
 

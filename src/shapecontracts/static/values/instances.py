@@ -1,5 +1,6 @@
 """Objects of the user's classes, and plain namespaces."""
 
+import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -153,6 +154,14 @@ class Instance(Value):
         found = self._special(run, "__enter__")
         return run.at_run_time([]) if found is MISSING else found
 
+    def exited(self, run: "Run") -> None:
+        self._special(run, "__exit__", None, None, None)
+
+    def silenced(self, run: "Run") -> list[type]:
+        methods = [method for method in self.cls.methods() if method.name == "__exit__"] if self.cls else []
+        returns = [node for method in methods for node in ast.walk(method) if isinstance(node, ast.Return)]
+        return [BaseException] if any(getattr(node.value, "value", node.value) for node in returns) else []
+
     def contains(self, run: "Run", member: Any) -> Any:
         if self.cls is None and isinstance(member, str):
             return run.contains(self.attributes, member)
@@ -223,7 +232,7 @@ class ModuleInstance(Instance):
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         modules, parameters, *_ = tables_of(self.module)
         is_torchs = self.torch_class is not nn.Module and name not in self.attributes and hasattr(self.module, name)
-        if is_torchs or (isinstance(self.module, CONTAINERS) and isinstance(value, nn.Module)):
+        if is_torchs or name == "training" or (isinstance(self.module, CONTAINERS) and isinstance(value, nn.Module)):
             self.layer.set_attribute(run, name, value)
             return
         super().set_attribute(run, name, value)
@@ -261,6 +270,7 @@ class ModuleInstance(Instance):
         twin.attributes.update({name: copy_part(value) for name, value in self.attributes.items()})
         twin.base = copy_part(self.base)
         run.layers_met.append(twin.module)
+        self.layer.share_mode(run, twin.module)
         return twin.module
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from ..heap import MISSING, WHOLE, State, Variables, read
-from ..marks import ANY_DTYPE, marked, marks_of
+from ..marks import ANY_DTYPE, blank, marked, marks_of
 from ..sizes.size import is_measured
 from .base import ITEMS_PER_STEP, Args, Kwargs, Value
 from .series import Series, all_items
@@ -107,7 +107,7 @@ class Joiner:
             shape[0] = self.run.assumptions.free_size(f"{self.tag}{one.dim()}", "time")
         marks = marks_of(one) | marks_of(other) | (frozenset() if one.dtype == other.dtype else {ANY_DTYPE})
         if shape != list(one.shape):
-            return marked(one.new_empty(shape), marks)
+            return blank(shape, one.dtype, marks)
         return one if marks == marks_of(one) else marked(one.detach(), marks)
 
     def _sequence(self, one: Any, other: Any, depth: int) -> Any:
@@ -122,7 +122,10 @@ class Joiner:
         items = [*all_items(self.run, one), *all_items(self.run, other)]
         element = functools.reduce(lambda a, b: self.join(a, b, depth), items)
         is_covered = isinstance(one, Series) and isinstance(one.count, Unknown) and _covers(one.element, element)
-        return one if is_covered else self.run.series(element)
+        if not is_covered:
+            return self.run.series(element)
+        one.extends = None  # it now stands for the other too
+        return one
 
     def _dict(self, one: dict[Any, Any], other: dict[Any, Any], depth: int) -> Any:
         entries = {}

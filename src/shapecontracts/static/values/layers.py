@@ -109,6 +109,8 @@ class Layer(Native):
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         layer = self.value
+        if name == "training":
+            self._set_mode(run, value)
         modules, parameters, buffers, own = tables_of(layer)
         before = parameters.get(name, buffers.get(name))
         if name in INERT_ATTRIBUTES or (isinstance(before, Tensor) and getattr(value, "shape", None) == before.shape):
@@ -146,14 +148,24 @@ class Layer(Native):
         return _Method(lambda run, args, kwargs: building.initialize(run, self.value, self.cls, args, kwargs))
 
     def call_train(self, run: "Run", mode: Any = True) -> Any:
-        mode = run.truth(mode)
-        for inner in self.value.modules():
-            if run.modes.get(id(inner), run.training) is not mode:
-                run.heap.set(run.modes, id(inner), mode)
+        self._set_mode(run, mode)
+        for child in self.value.children():
+            if calling.is_interpreted(child):  # it may have a `train` of its own
+                run.call_method(child, "train", mode)
+            else:
+                Layer(child).call_train(run, mode)
         return self.value
 
     def call_eval(self, run: "Run") -> Any:
-        return self.call_train(run, False)
+        run.call_method(self.value, "train", False)
+        return self.value
+
+    def _set_mode(self, run: "Run", mode: Any) -> None:
+        if run.modes.get(id(self.value), run.training) is not (mode := run.truth(mode)):
+            run.heap.set(run.modes, id(self.value), mode)
+
+    def share_mode(self, run: "Run", twin: nn.Module) -> None:
+        Layer(twin)._set_mode(run, run.modes.get(id(self.value), run.training))
 
     def call_to(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
         if "dtype" in kwargs or any(dtype_named(value) for value in args):
@@ -241,6 +253,7 @@ class Layer(Native):
     def copied(self, run: "Run", copy_part: Callable[[Any], Any]) -> Any:
         twin = run.heap.born(building.copy_layer(self.value, copy_part))
         run.layers_met.append(twin)
+        self.share_mode(run, twin)
         return twin
 
 

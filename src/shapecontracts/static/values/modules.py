@@ -182,7 +182,7 @@ class External(Value):
         return item
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
-        pass
+        run.changed_tables.add(self.dotted)
 
     def truth(self, run: "Run") -> Any:
         return run.unknown(f"{self.title} is only known at run time")

@@ -31,6 +31,7 @@ class Series(Value):
     may_be_empty: bool = False
     element: Any = MISSING
     is_batches: bool = False
+    extends: "Series | None" = None  # the one that it was before its last append
 
     title = "a sequence of unknown length"
     is_mutable = True
@@ -74,6 +75,16 @@ class Series(Value):
 
     def call_append(self, run: "Run", item: Any) -> None:
         self._grow(run, [item])
+        run.current(self).extends = self
+
+    def appends_since(self, earlier: "Series") -> int | None:
+        """None if anything else has happened to it since."""
+        count, series = 0, self
+        while series is not earlier:
+            if series.extends is None:
+                return None
+            count, series = count + 1, series.extends
+        return count
 
     def call_extend(self, run: "Run", items: Any) -> None:
         self._grow(run, all_items(run, items))

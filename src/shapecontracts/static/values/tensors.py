@@ -7,19 +7,21 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, LAID_OUT, marked, marks_of, may_be
+from ..marks import ANY_DTYPE, LAID_OUT, blank, marked, marks_of, may_be
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value
 from .containers import Shape, shape_of
+from .draws import drawn, draws_of, hold_draws
 from .plain import Native, python_operator
 from .series import Series
-from .unknown import Number, Text, Unknown
+from .unknown import Number, Text, Unknown, is_number
 
 if TYPE_CHECKING:
     from ..run import Run
 
 _VIEWS = frozenset("T mT H mH real imag".split())
 _CHANGE_SHAPE = frozenset("squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_".split())
+_FEW_ROWS = 4
 LEGACY_TYPES = {
     f"{prefix}Tensor": dtype
     for prefix, dtype in {
@@ -62,6 +64,8 @@ def dtype_named(value: Any) -> torch.dtype | None:
     if isinstance(value, Tensor):
         return None if ANY_DTYPE in marks_of(value) else value.dtype
     name = value if isinstance(value, str) else getattr(value, "dotted", "")
+    if name == "torch.Tensor":
+        return torch.float32
     if name in ("builtins.float", "builtins.int", "builtins.bool"):
         return {"float": torch.float64, "int": torch.int64, "bool": torch.bool}[name.partition(".")[2]]
     return value if isinstance(value, torch.dtype) else LEGACY_TYPES.get(name.rpartition(".")[2])
@@ -102,6 +106,7 @@ class TensorValue(Native):
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         if name == "data":
+            run.watcher.floats_are_open |= isinstance(value, Tensor) and value.dtype != self.value.dtype
             self._become(run, value)
 
     def _become(self, run: "Run", other: Any) -> Any:
@@ -128,6 +133,8 @@ class TensorValue(Native):
     call_ndimension, call_nelement = call_dim, call_numel
 
     def call_item(self, run: "Run") -> Unknown:
+        if draws := draws_of(self.value):
+            return drawn(run, draws)
         return run.number("it depends on the data")
 
     def call_tolist(self, run: "Run") -> Any:
@@ -200,6 +207,8 @@ class TensorValue(Native):
             return run.iterate(run.unknown("it has no rows"))
         if not len(tensor):
             return []
+        if tensor.dim() == 1 and len(tensor) <= _FEW_ROWS:  # each may be another number
+            return [self.item(run, index) for index in range(len(tensor))]
         row = self.item(run, 0)
         return [row] * len(tensor) if len(tensor) <= LONGEST_SEQUENCE else run.series(row, len(tensor), False)
 
@@ -213,8 +222,7 @@ class TensorValue(Native):
         if any(operand is None or isinstance(operand, list | tuple | str) for operand in operands):
             return NotImplemented
         result = kernels.operate(run, name, python_operator(name), operands, {})
-        if isinstance(result, Tensor) and all(is_whole(operand) or is_index(operand) for operand in operands):
-            vars(result)["_sc_number"] = run.operate(name, [as_number(run, operand) for operand in operands])
+        keep_number(run, result, name, operands)
         return result
 
 
@@ -228,11 +236,18 @@ def is_index(value: Any) -> bool:
 
 def as_number(run: "Run", value: Any) -> Any:
     """A tensor that holds one whole number, as that number. So `data[i : i + 8]` has a length."""
-    if not is_index(value):
+    tensor = value.for_torch() if isinstance(value, Value) else value
+    if not is_index(tensor):
         return value
-    if "_sc_number" not in vars(value):
-        vars(value)["_sc_number"] = run.number("it depends on the data")
-    return vars(value)["_sc_number"]
+    if "_sc_number" not in vars(tensor):
+        vars(tensor)["_sc_number"] = TensorValue(tensor).call_item(run)
+    return run.current(vars(tensor)["_sc_number"])
+
+
+def keep_number(run: "Run", result: Any, name: str, operands: Args) -> None:
+    """Arithmetic on such tensors is also done on their numbers."""
+    if is_index(result) and all(map(is_number, numbers := [as_number(run, operand) for operand in operands])):
+        vars(result)["_sc_number"] = run.operate(name, numbers)
 
 
 class TensorMethod(Value):
@@ -271,6 +286,7 @@ def _indexed(run: "Run", tensor: Tensor, index: Any, assigned: Args) -> Any:
     if assigned:
         return kernels.operate(run, "setitem", operator.setitem, [tensor, key, *assigned], {})
     result = kernels.operate(run, "getitem", operator.getitem, [tensor, key], {})
+    hold_draws(result, draws_of(tensor))
     stops = [part.stop for part in parts if type(part) is slice and part.start is None and part.step is None]
     free = [stop for stop in stops if type(stop) is int and stop in run.probe.sizes.values()]
     if isinstance(result, Tensor) and any(stop not in result.shape for stop in free):
@@ -283,7 +299,7 @@ def _known_part(run: "Run", part: Any, position: int) -> Any:
     if isinstance(part, Unknown):
         return 0 if part.is_numeric and part.cause.kind != "setting" else part
     if isinstance(part, Series) and isinstance(part.typical(), Number | int):
-        return torch.empty(int(run.as_size(part.count)), dtype=torch.int64)
+        return blank([run.as_size(part.count)], torch.int64)
     if isinstance(part, list) and part and all(isinstance(item, Number | int) for item in part):
         return [0 if isinstance(item, Number) else item for item in part]
     if not isinstance(part, slice):

@@ -57,6 +57,7 @@ class Unknown(Value):
     takes_hidden = True
     may_be_none = True
     is_integer = False
+    draws: tuple[int, ...] = ()  # values that a random number really takes, one for each probe
     may_be_absent = False  # as an attribute or an entry that only some ways have set
 
     def __init__(self, cause: Cause, key: str, born: int) -> None:
@@ -104,7 +105,7 @@ class Unknown(Value):
     def as_size(self, run: "Run", use: str = "") -> Any:
         """From now on, a probe stands in for it."""
         kind: Any = "data" if self.cause.kind == "other" else "setting"
-        number = run.probe.size(self.key, kind, use, self.label, owner=self)
+        number = run.probe.size(self.key, kind, use, self.label, owner=self, draws=self.draws)
         size = written(number, Origin("probe", self.cause.site, self.label))
         run.heap.replace(self, size)
         return size
@@ -144,7 +145,7 @@ class Unknown(Value):
     def _data(self, run: "Run") -> Any:
         member = self._member(run, "data")
         if isinstance(member, Unknown) and self.cause.kind != "setting":
-            member.form = self.form
+            member.form, member.is_tensor = self.form, self.is_tensor
         return member
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
