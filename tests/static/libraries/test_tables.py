@@ -1,5 +1,7 @@
 """pandas and scikit-learn."""
 
+import pytest
+
 SETUP = """
     import numpy as np, pandas as pd
     from sklearn import datasets, preprocessing
@@ -39,6 +41,17 @@ def test_the_columns_picked_from_a_file(finds):
     nn.Linear(3, 1)(x)  # linear-size
     """
     finds(program, "Linear(3", "Linear(2")
+
+
+@pytest.mark.parametrize("rows", ["table.values", "pd.read_csv('rows.csv', index_col=0).to_numpy()"])
+def test_a_table_gives_no_float32(rows, finds):
+    program = f"""{SETUP}
+    table["c"] = table["a"] - 2 * table["b"]
+    table.to_csv("rows.csv")
+    x = torch.tensor({rows})
+    nn.Linear(x.shape[1], 1)(x)  # dtype
+    """
+    finds(program, ")(x)", ")(x.float())")
 
 
 def test_all_the_columns_of_a_file_are_taken_to_fit(is_quiet):

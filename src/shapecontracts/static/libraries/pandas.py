@@ -9,7 +9,7 @@ import torch
 from ..marks import marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import Array, dtype_name, stacked
-from ..values.base import Handler, Value, is_plain
+from ..values.base import MORE, Handler, Value, is_plain
 from ..values.series import listed
 from ..values.unknown import Integer, Unknown, is_number
 from .numpy import array_of
@@ -32,6 +32,7 @@ class Table(Value):
     rows: Any
     columns: Columns | None
     width: Any
+    is_as_read: bool = False  # its dtypes are those that pandas has picked for a text file
 
     title = "a table"
     is_mutable = True
@@ -41,10 +42,13 @@ class Table(Value):
         dtypes = [dtype for dtype in (self.columns or {}).values() if dtype is not None]
         if not dtypes or len(dtypes) < len(self.columns or {}):
             return None
-        return dtypes[0] if len(set(dtypes)) == 1 else None
+        are_wide = set(dtypes) == {torch.int64, torch.float64}
+        if len(set(dtypes)) > 1:
+            return torch.float64 if are_wide else None
+        return dtypes[0]
 
     def with_columns(self, columns: Columns) -> "Table":
-        return Table(self.rows, columns, len(columns))
+        return dataclasses.replace(self, columns=columns, width=len(columns))
 
     def with_rows(self, rows: Any) -> "Table":
         return dataclasses.replace(self, rows=rows)
@@ -56,6 +60,8 @@ class Table(Value):
         if self.width is None and self.dtype is None:  # it may hold strings or lists
             return run.harmless("the values of a column are only known at run time")
         shape = (run.as_size(self.rows, "length"), *self.get_shape(run)[1:])
+        if self.is_as_read:  # which never gives float32
+            return array_of(run, shape, run.probe.choose(f"dtype{run.here()}", (torch.float64, torch.int64)))
         return array_of(run, shape, self.dtype)
 
     def as_array(self, run: "Run") -> Any:
@@ -67,7 +73,7 @@ class Table(Value):
     def call_astype(self, run: "Run", dtype: Any) -> Any:
         name = dtype_name(dtype)
         columns = dict.fromkeys(self.columns or ["<any>"], getattr(torch, name) if name else None)
-        return dataclasses.replace(self, columns=columns)
+        return Table(self.rows, columns, self.width)
 
     @property
     def names(self) -> list[Any] | None:
@@ -99,7 +105,8 @@ class Table(Value):
         if self.names is None or self.columns is None or not (isinstance(index, str) or is_whole(index)):
             changed = Table(self.rows, None, None if self.width is None else _unknown_count(run, "columns"))
         else:
-            changed = self.with_columns(self.columns | {index: _dtype(run, value)})
+            columns = self.columns | {index: _dtype(run, value)}
+            changed = Table(self.rows, columns, len(columns))
         run.heap.replace(self, changed)
 
     def call_drop(
@@ -113,7 +120,7 @@ class Table(Value):
             if names is None or not is_plain(names):
                 result = Table(self.rows, None, _unknown_count(run, "columns"))
             elif self.names is None or self.columns is None:
-                result = Table(self.rows, self.columns, run.operate("sub", [self.width, len(names)]))
+                result = dataclasses.replace(self, width=run.operate("sub", [self.width, len(names)]))
             else:
                 result = self.with_columns({name: dtype for name, dtype in self.columns.items() if name not in names})
         return result if inplace is False else NotImplemented
@@ -148,11 +155,12 @@ class Table(Value):
         return unknown
 
     def operate(self, run: "Run", name: str, operands: list[Any]) -> Any:
-        if not all(operand is self or isinstance(operand, int | float) for operand in operands):
+        tables = [operand for operand in operands if isinstance(operand, Table)]
+        if not all(isinstance(operand, Table | int | float) for operand in operands):
             return NotImplemented
-        if self.dtype is None or self.width is not None:
-            return Table(self.rows, None, self.width)
-        samples = [array_of(run, 1, self.dtype) if operand is self else operand for operand in operands]
+        if any(table.width is not None for table in tables):
+            return Table(self.rows, None, self.width) if len(tables) == 1 else NotImplemented
+        samples = [array_of(run, 1, part.dtype) if isinstance(part, Table) else part for part in operands]
         return Table(self.rows, {"": _dtype(run, run.operate(name, samples))}, None)
 
 
@@ -175,7 +183,7 @@ class _ByPosition(Value):
             table = table.item(run, names)
         elif table.width is not None:
             width = None if is_whole(columns) else _count(run, table.width, columns)
-            table = Table(table.rows, table.columns if table.names is None else None, width)
+            table = Table(table.rows, table.columns if table.names is None else None, width, table.is_as_read)
         if not isinstance(table, Table) or (isinstance(rows, Unknown) and not is_one_row):
             return run.harmless("an item of a table is only known at run time")
         if not is_one_row:
@@ -234,8 +242,13 @@ def _series(run: "Run", data: Any, **options: Any) -> Any:
     return Table(run.length(data), {"": None if "dtype" in options else _dtype(run, data)}, None)
 
 
-@follows("pandas.read_csv", "pandas.read_parquet", "pandas.read_excel", "pandas.read_table", takes_hidden=True)
-def _read(run: "Run", *args: Any, **options: Any) -> Any:
-    if "chunksize" in options:
-        return NotImplemented
+@follows("pandas.read_parquet", "pandas.read_excel", takes_hidden=True)
+def _read(run: "Run", *args: Any, **options: Any) -> Table:
     return Table(_unknown_count(run, "rows"), None, _unknown_count(run, "columns"))
+
+
+@follows("pandas.read_csv", "pandas.read_table", takes_hidden=True)
+def _read_text(run: "Run", *args: Any, **options: Any) -> Any:
+    if {"chunksize", "iterator"} & set(options):
+        return NotImplemented
+    return dataclasses.replace(_read(run), is_as_read=not {"dtype", "converters", MORE} & set(options))
