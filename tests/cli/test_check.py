@@ -97,6 +97,14 @@ def test_the_summary_says_when_nothing_was_checked(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("0 findings in 1 file. Nothing was checked")
 
 
+def test_a_main_that_is_not_followed_is_named(tmp_path, capsys):
+    write(
+        tmp_path / "a.py", "import hydra, torch\n@hydra.main()\ndef main(cfg): ...\nif __name__ == '__main__': main()"
+    )
+    main(["check", "-v", "."])
+    assert "a.py:4: a.py is followed not at all: `hydra.main` is not followed" in capsys.readouterr().out
+
+
 def test_a_scripts_own_arguments(tmp_path, capsys):
     write(tmp_path / "train.py", SCRIPT)
     assert (main(["check", "--args", "--wide", "train.py"]), main(["check", "train.py", "--args", "'"])) == (1, 2)

@@ -188,7 +188,8 @@ class Assumptions:
         return twin
 
     def lost(self, name: str, arguments: Any) -> Unknown:
-        unknown = next((leaf for leaf in leaves(arguments) if isinstance(leaf, Unknown)), None)
+        parts = (leaf.element if isinstance(leaf, Series) else leaf for leaf in leaves(arguments))
+        unknown = next((part for part in parts if isinstance(part, Unknown)), None)
         if unknown is None:
             return self._run.lose(f"an argument of {name} is not followed")
         return self._run.lose_to(unknown)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 from ..diagnose.calls import unwatched
@@ -139,6 +140,9 @@ def _with_unknowns(
         return run.assumptions.loss([*args, *kwargs.values()], layer.reduction)
     is_elementwise = any(cls.__module__ in _KEEP_SHAPE for cls in type(layer).__mro__)
     keeps_shape = is_elementwise and not isinstance(layer, nn.MultiheadAttention | nn.GLU)
+    if any(map(is_open, inner)):
+        run.spoil(layer, "its first input is unknown")
+        return run.assumptions.lost(type(layer).__name__, [args, kwargs])
     if isinstance(layer, nn.Identity):
         return first
     if keeps_shape and isinstance(first, Unknown):
@@ -167,9 +171,14 @@ def _attempt(
 ) -> Any:
     if is_librarys(layer) and isinstance(run.modes.get(id(layer)), Unknown):  # it may return more while training
         return run.lose(f"whether the {type(layer).__name__} is training is unknown")
+    if isinstance(layer, nn.Transformer | nn.TransformerEncoder | nn.TransformerDecoder):
+        names = list(inspect.signature(getattr(forward, "forward", forward)).parameters)[len(args) :]
+        hints = [name for name in names if name.endswith("is_causal") and kwargs.get(name) is None]
+        kwargs = kwargs | dict.fromkeys(hints, False)  # or it would read the mask to find out
     if isinstance(layer, nn.RNNBase):  # it compares dtypes itself
         args = [_cast(run, value, next(layer.parameters())) for value in args]
     if is_open(layer) and args and isinstance(args[0], Tensor):
+        run.heap.changing(layer)
         kernels.attempt(run, "sizing", lambda: size_in_copy(layer, args[0], tuple(args), kwargs, run.fakes), [])
     tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, Tensor)]
     first = args[0] if args else kwargs.get("input_ids", kwargs.get("pixel_values"))
@@ -195,7 +204,8 @@ def _cast(run: "Run", value: Any, weight: Tensor) -> Any:
 @contextlib.contextmanager
 def _as_the_program_has_it(run: "Run", layer: nn.Module, inner: list[nn.Module]) -> Iterator[None]:
     """Training or not is part of the run's state, which torch's own flags only borrow."""
-    was_in_library = run.watcher.is_in_library
+    was_in_library, had_fast_path = run.watcher.is_in_library, torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # it reads the padding mask
     run.watcher.is_in_library = is_librarys(layer)
     for part in inner:
         vars(part)["training"] = run.modes.get(id(part), run.training) is True
@@ -203,5 +213,6 @@ def _as_the_program_has_it(run: "Run", layer: nn.Module, inner: list[nn.Module])
         yield
     finally:
         run.watcher.is_in_library = was_in_library
+        torch.backends.mha.set_fastpath_enabled(had_fast_path)
         for part in inner:
             vars(part)["training"] = True

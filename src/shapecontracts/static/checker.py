@@ -221,7 +221,7 @@ class _FileCheck:
             return None
         if _is_full(best) and best.operations:
             return Coverage("the script", "script", place, "fully")
-        loss = best.loss or Loss(place, "no tensor of known shape is reached")
+        loss = best.loss or best.last_unfollowed or Loss(place, "no tensor of known shape is reached")
         return Coverage("the script", "script", place, _extent(best), False, loss)
 
     def _coverage(self, entry: Entry) -> Coverage | None:

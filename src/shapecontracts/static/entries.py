@@ -83,6 +83,7 @@ def start(run: Run, entry: Entry) -> None:
             _stopped(run, whole, "a tensor is too large for the sizes tried")
         except RecursionError:
             _stopped(run, whole, "its code is nested too deeply", is_cut_short=True)
+    whole.last_unfollowed = run.last_unfollowed
     whole.operations, whole.has_called_layers = run.operations, bool(run.operations and run.layers_met)
 
 

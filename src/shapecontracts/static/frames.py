@@ -54,6 +54,7 @@ class Progress:
     is_sure: bool = False  # its failures counted
     has_called_layers: bool = False
     loss: Loss | None = None  # the first
+    last_unfollowed: Loss | None = None  # why a script may have reached no tensor
 
 
 @dataclass(eq=False)

@@ -83,6 +83,7 @@ class Run:
         self.has_wrong_rank = False
         self.layers_met: list[nn.Module] = []  # built or called; this also keeps them alive for the messages
         self.reads: set[Slot] = set()
+        self.last_unfollowed: Loss | None = None  # of the script's own calls; perhaps its `main`
         self.notes: list[Finding] = []
         self.progress: list[Progress] = []
         self.shapes: dict[ast.expr, dict[tuple[tuple[int, ...], torch.dtype | None], None]] = {}
@@ -335,6 +336,8 @@ class Run:
         self.escape([*args, *kwargs.values()], f"it is passed to {self.callee_text()}, which is not followed")
         if any(isinstance(part, Tensor) for part in parts):
             self._record(Loss(self.site().place(), result.cause.reason, result.cause.hint or _HINT))
+        if len(self.frames) == 1:
+            self.last_unfollowed = Loss(self.site().place(), result.cause.reason, result.cause.hint)
         unknown: Unknown = result
         return unknown
 

@@ -38,6 +38,44 @@ def test_distributions_and_scaled_losses(knows):
     knows(setup, [*results, "torch.amp.GradScaler('cpu').scale(torch.ones(2))"])
 
 
+def test_lazy_layers_masks_and_autograd(knows):
+    setup = """
+        class Halve(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x)
+                return x[::2]
+        x, mask = torch.ones(6, 2, 8, requires_grad=True), nn.Transformer.generate_square_subsequent_mask(6)
+        encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 4, batch_first=True), 1).eval()
+        lazy = nn.Sequential(nn.LazyConv1d(3, 2), nn.LazyBatchNorm1d(), nn.Flatten(), nn.LazyLinear(5))
+    """
+    results = [
+        "Halve.apply(x)",
+        "torch.autograd.grad(x.sum(), x)[0]",
+        "lazy(x)",
+        "lazy[3].weight",
+        "nn.Transformer(8, 2, 1, 1, 4)(x, x, tgt_mask=mask)",
+        "encoder(x.transpose(0, 1), mask)",
+        "encoder(x, src_key_padding_mask=torch.zeros(6, 2, dtype=torch.bool))",
+    ]
+    knows(setup, results)
+
+
+def test_a_lazy_layer_keeps_its_first_size(finds):
+    finds("lazy = nn.LazyLinear(2)\nlazy(torch.ones(3))\nlazy(torch.ones(4))  # linear-size", "ones(4)", "ones(3)")
+
+
+def test_a_process_is_followed_into_its_target(check):
+    program = """
+        import torch.multiprocessing as mp
+        def train(model):
+            model(torch.ones(4))
+        if __name__ == "__main__":
+            mp.Process(target=train, args=(nn.Linear(3, 2),)).start()
+    """
+    assert [finding.rule for finding in check(program).findings] == ["linear-size"]
+
+
 def test_packed_sequences(knows):
     setup = f"""{PACKED}
     out, (h, c) = nn.LSTM(8, 16, 2, bidirectional=True)(packed)

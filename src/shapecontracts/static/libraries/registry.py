@@ -89,6 +89,11 @@ def handlers_of(dotted: str) -> list[Entry]:
     return [entry for key in keys for entry in _HANDLERS.get(key, ())]
 
 
+def is_followed(dotted: str) -> bool:
+    """Whether a handler stands for this very name."""
+    return dotted in _HANDLERS
+
+
 def is_harmless(dotted: str) -> bool:
     return next((_HARMLESS[prefix] for prefix in _prefixes(dotted) if prefix in _HARMLESS), False)
 

@@ -1,10 +1,12 @@
 """The rest of Python's standard library."""
 
 import collections
+import contextlib
 import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
+from ..frames import Stop
 from ..sizes.size import is_whole
 from ..syntax.branches import exception_classes
 from ..values.base import LONGEST_SEQUENCE, MORE, Args, Kwargs, Value, is_plain
@@ -152,6 +154,28 @@ def _deque(run: "Run", iterable: Any = (), maxlen: Any = None) -> Any:
     if maxlen is None:
         return items
     return run.series(run.join_all(all_items(run, items))) if run.truth(items) is not False else run.heap.born(Capped())
+
+
+class Process(Value):
+    title = "a process"
+
+    def __init__(self, work: Bound) -> None:
+        self._work = work
+
+    def call_start(self, run: "Run") -> None:
+        mark = run.heap.mark()
+        with contextlib.suppress(Stop):
+            run.call(self._work, [])
+        run.heap.undo(mark)  # it works on copies
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of a process is not followed")
+
+
+@follows("multiprocessing.Process", "torch.multiprocessing.Process")
+def _process(run: "Run", *, target: Any, args: Any = (), name: Any = None, daemon: Any = None) -> Any:
+    known = listed(run, args)
+    return NotImplemented if known is None else Process(Bound(target, tuple(known)))
 
 
 @follows("itertools.chain")

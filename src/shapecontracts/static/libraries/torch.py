@@ -35,6 +35,9 @@ also_known_as("torch.nn.Module", "torch.nn.modules.Module", "torch.nn.modules.mo
 also_known_as("torch.nn.Parameter", "torch.nn.parameter.Parameter")
 for _name in LEGACY_TYPES:
     also_known_as(f"torch.{_name}", f"torch.cuda.{_name}")
+_LAZY_LAYERS = within(
+    "torch.nn", "LazyLinear LazyConv1d LazyConv2d LazyConv3d LazyConvTranspose2d LazyBatchNorm1d LazyBatchNorm2d"
+)
 CONSTANTS["torch.newaxis"] = lambda run: None
 
 
@@ -49,6 +52,8 @@ def _function_or_layer(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> An
     found, name = allowed.torch_object(dotted), dotted.rpartition(".")[2]
     if allowed.is_layer_class(found):
         return building.build(run, found, list(args), kwargs)
+    if dotted in _LAZY_LAYERS:  # as one of ours whose input size is left open
+        return run.call(run.external(f"shapecontracts.nn.{name.removeprefix('Lazy')}"), [..., *args], kwargs)
     if "autocast" in dotted or (dotted.startswith("torch.set_default_") and not dotted.endswith("device")):
         run.watcher.floats_are_open = True
     if dotted.startswith("torch.nn.init.") and args:
@@ -111,6 +116,20 @@ def _data_parallel(run: "Run", module: Any, inputs: Any, *args: Any, **kwargs: A
 @follows("torch.utils.checkpoint.checkpoint")
 def _checkpoint(run: "Run", function: Any, *args: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
     return run.call(function, list(args), kwargs)
+
+
+@follows("torch.autograd.Function.apply")
+def _apply(run: "Run", cls: Any, *args: Any) -> Any:
+    context = [] if cls.defines("setup_context") else [run.harmless("it is autograd's context")]
+    return run.call_method(cls, "forward", *context, *args)
+
+
+@follows("torch.autograd.grad")
+def _gradients(run: "Run", outputs: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+    if {"is_grads_batched", "allow_unused"} & set(options):
+        return NotImplemented
+    known = [inputs] if isinstance(inputs, Tensor) else listed(run, inputs)
+    return NotImplemented if known is None else tuple(known)
 
 
 @follows("torch.multiprocessing.spawn")

@@ -128,7 +128,7 @@ def _starred(run: "Run", scope: Scope, name: str) -> Any:
 def _exports(library: str, name: str) -> bool:
     if library.partition(".")[0] in _STARRED_LIBRARIES:
         return hasattr(sys.modules.get(library), name)
-    return any(not entry.takes_name for entry in registry.handlers_of(f"{library}.{name}"))
+    return registry.is_followed(f"{library}.{name}")
 
 
 def module_member(run: "Run", module: Module, name: str, or_submodule: bool = True) -> Any:

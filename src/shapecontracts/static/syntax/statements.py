@@ -98,7 +98,7 @@ def _delete(run: "Run", node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Attribute | ast.Subscript):
             owner = run.evaluate(target.value)
-            if isinstance(owner, list) and isinstance(target, ast.Subscript):
+            if isinstance(owner, list | Series) and isinstance(target, ast.Subscript):
                 run.call_method(owner, "__delitem__", run.evaluate(target.slice))
             elif isinstance(owner, dict | nn.ModuleList | nn.Sequential):
                 assign(run, target, MISSING)

@@ -13,6 +13,7 @@ from ...findings.source import Function as FunctionNode
 from ...findings.source import text_of
 from ..frames import Scope
 from ..heap import MISSING, Variables
+from ..libraries import registry
 from ..sizes.size import Origin, written
 from ..source import changed_paths
 from .base import MORE, Args, Kwargs, Value
@@ -129,6 +130,9 @@ class Class(Value):
             return self.node.name
         is_enum = any(getattr(base, "dotted", "").startswith("enum.") for base in self.library_bases)
         found = MISSING if is_enum else self.member(run, name, None)
+        inherited = (f"{base.dotted}.{name}" for base in self.library_bases if hasattr(base, "dotted"))
+        if found is MISSING and (dotted := next(filter(registry.is_followed, inherited), None)):
+            return Bound(run.external(dotted), (self,))
         return run.unknown(f"`{self.node.name}.{name}` is not followed") if found is MISSING else found
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:

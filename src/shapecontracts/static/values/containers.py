@@ -198,6 +198,12 @@ class List(Sequence):
     def call_pop(self, run: "Run", index: Any = -1) -> Any:
         return self._change_if(is_whole(index), run, "pop", index)
 
+    def call_appendleft(self, run: "Run", item: Any) -> None:
+        self._change_if(not isinstance(self.value, Capped), run, "insert", 0, item, added=[item])
+
+    def call_popleft(self, run: "Run") -> Any:
+        return self.call_pop(run, 0)
+
     def call_remove(self, run: "Run", item: Any) -> None:
         self._change_if(is_plain([self.value, item]), run, "remove", item)
 

@@ -96,6 +96,14 @@ class Series(Value):
         self._grow(run, [])
         return self.typical()
 
+    call_popleft = call_pop
+
+    def call_appendleft(self, run: "Run", item: Any) -> None:
+        self._grow(run, [item])
+
+    def call___delitem__(self, run: "Run", index: Any) -> None:
+        self._grow(run, [])
+
     def call_clear(self, run: "Run") -> None:
         run.heap.replace(self, run.heap.born([]))
 

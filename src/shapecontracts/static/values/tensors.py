@@ -298,6 +298,8 @@ def _known_part(run: "Run", part: Any, position: int) -> Any:
     """An index that picks as many items as this one does."""
     if isinstance(part, Unknown):
         return 0 if part.is_numeric and part.cause.kind != "setting" else part
+    if isinstance(part, range) and part[LONGEST_SEQUENCE:]:
+        part = run.series(0, run.length(part))
     if isinstance(part, Series) and isinstance(part.typical(), Number | int):
         return blank([run.as_size(part.count)], torch.int64)
     if isinstance(part, list) and part and all(isinstance(item, Number | int) for item in part):
