@@ -132,6 +132,32 @@ PROGRAMS = {
             def forward(self, x):
                 return self.steps(x)
     """,
+    "a hint in the body that is meant for one arm of a union": """
+        def scaled(x: Float[Tensor, "b t d"] | Float[Tensor, "b t heads d"], hook):
+            scale: Float[Tensor, "b t 1"] = hook(x.std(-1, keepdim=True))
+            return x / scale
+    """,
+    "a constructor's name for a method's axis": """
+        class Features(nn.Module):
+            def __init__(self, basis: Float[Tensor, "m n"]):
+                super().__init__()
+                self.basis = basis
+            def forward(self, x: Float[Tensor, "batch inputs"]):
+                return x @ self.basis
+    """,
+    "a property with a setter": """
+        class Config:
+            width = 3
+            @property
+            def half(self):
+                return self.width // 2
+            @half.setter
+            def half(self, value):
+                self.width = 2 * value
+        config = Config()
+        config.half = 2
+        nn.Linear(config.width, config.half)(torch.ones(4)).view(2)
+    """,
     "a handler that could catch it": """
         try:
             nn.Linear(3, 2)(torch.ones(8, 4))

@@ -164,3 +164,24 @@ def test_a_target_that_keeps_its_first_step(check):
     assert check(program).findings == []
     (finding,) = check(program.replace("ids[1:]", "ids")).findings
     assert finding.message == "cross_entropy receives (steps-1)*rows predictions but steps*rows targets"
+
+
+def test_a_default_that_the_model_itself_refuses(check):
+    program = """
+        import dataclasses
+        @dataclasses.dataclass
+        class Config:
+            words: int = -1
+            activation: str | None = None
+            def __post_init__(self):
+                if self.activation is None:
+                    raise ValueError("pick one")
+        class Net(nn.Module):
+            def __init__(self, config: Config):
+                super().__init__()
+                assert config.words > 0
+                self.embed, self.head = nn.Embedding(config.words, 8), nn.Linear(9, config.words)
+            def forward(self, ids):
+                return self.head(self.embed(ids))
+    """
+    assert [finding.rule for finding in check(program).findings] == ["linear-size"]

@@ -153,7 +153,13 @@ class _FileCheck:
             self.really_passed = last.outcome.passed - {failure.site.node() for failure in last.outcome.failures}
             for finding in first.notes:
                 self._keep(finding)
-        for bug in list(self._real_bugs(entry, search, Search(run_once, World(forgets_defaults=True)))):
+        for bug in list(
+            self._real_bugs(
+                entry,
+                search,
+                Search(run_once, World(forgets_defaults=True, refused_defaults=search.world.refused_defaults)),
+            )
+        ):
             self._keep_bug(bug)
         if first.reveals:
             self._keep_reveals(each_probe(World()))
@@ -167,7 +173,7 @@ class _FileCheck:
         bugs = search.bugs
         if entry.node is not None and entry.node not in self.annotated:
             bugs = {key: bug for key, bug in bugs.items() if bug.versions[0].site.node() not in self.really_passed}
-        rests_on_defaults = bool(bugs) and search.run(0, World()).used_defaults
+        rests_on_defaults = bool(bugs) and search.run(0, search.world).used_defaults
         if rests_on_defaults:
             without_defaults.judge()
         return (bug for key, bug in bugs.items() if not rests_on_defaults or key in without_defaults.bugs)

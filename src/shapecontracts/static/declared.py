@@ -124,6 +124,12 @@ class DeclaredCall:
         self.given: Given = given_sizes(run, plan, arguments)
         self.is_broken = False
 
+    @property
+    def has_several_forms(self) -> bool:
+        """An argument may have either of two shapes, so a hint in the body is likely to be meant for one of them."""
+        unions = (argument.node for argument in self.plan.arguments if isinstance(argument.node, Either))
+        return any(sum(map(has_shape, union.arms)) > 1 for union in unions)
+
     def enter(self, texts: Mapping[str, str]) -> None:
         """Check the arguments. `texts` spells them as the caller does."""
         passed = [(argument.node, self.arguments.get(argument.name), argument.name) for argument in self.plan.arguments]

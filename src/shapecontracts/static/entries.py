@@ -154,7 +154,9 @@ def _arguments(run: Run, function: Function, given: dict[str, Any], kind: str, w
         run.probe.names_may_be_related = True
     if plan:
         known = {name: size for name, (size, _) in given_sizes(run, plan, arguments).items()}
-        arguments = _declared(run, function, declared, Maker(run, arguments, known, "name"), with_options) | arguments
+        # A constructor's names may well equal a method's.
+        maker = Maker(run, arguments, known, "setting" if kind == "setting" else "name")
+        arguments = _declared(run, function, declared, maker, with_options) | arguments
     return {name: arguments[name] for name in parameters}
 
 
@@ -214,6 +216,8 @@ def _instance(run: Run, cls: Class, depth: int = 0) -> Any:
         else:
             _initialize_base(run, instance)
     except Stop:
+        if run.outcome.blocking_defaults:
+            raise
         if isinstance(initializer, Bound):  # else only __post_init__ has failed
             if run.probe.sizes and not depth:
                 raise

@@ -307,8 +307,14 @@ class Run:
 
     def default(self, value: Any, name: str) -> Any:
         """A default, unless the call is made up and a failure is being tried without its defaults."""
-        decides_shapes = all(isinstance(leaf, int) for leaf in leaves(value))
-        if not self.is_made_up or not decides_shapes:
+        if not self.is_made_up:
+            return value
+        if name in self.probe.world.refused_defaults:
+            required = self.made_up(name, "setting")
+            required.may_be_none = False
+            return required
+        self.outcome.defaults.add(name)
+        if not all(isinstance(leaf, int) for leaf in leaves(value)):
             return value
         self.outcome.used_defaults = True
         if not self.probe.world.forgets_defaults:

@@ -54,6 +54,7 @@ class World(NamedTuple):
     choices: Mapping[str, int] = MappingProxyType({})
     is_round: bool = False
     forgets_defaults: bool = False  # of a call that we have made up
+    refused_defaults: tuple[str, ...] = ()  # those that the code itself doesn't accept, such as `vocab_size=-1`
     orders: Sequence[Sequence[str]] = ((),) * PROBES  # names that keep their sizes, as the pins were made to fit them
 
     def pinning(self, pins: Pins) -> "World":

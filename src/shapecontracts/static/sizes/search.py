@@ -1,5 +1,6 @@
 """Runs the same code with other sizes and guesses, until each failure is either confirmed or excused."""
 
+import ast
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -31,7 +32,14 @@ class Outcome:
     passed: set[Any] = field(default_factory=set)  # the expressions that worked, up to a wrong number of axes
     is_blocked: bool = False  # an assert or a raise has ended the run
     last_inequality: Clash = None  # perhaps why
-    used_defaults: bool = False
+    last_test: ast.expr | None = None
+    defaults: set[str] = field(default_factory=set)  # the names of those that a made-up call has used
+    used_defaults: bool = False  # some of them may decide shapes
+
+    @property
+    def blocking_defaults(self) -> list[str]:
+        nodes = ast.walk(self.last_test) if self.last_test else ()
+        return sorted(self.defaults & {getattr(node, "attr", getattr(node, "id", "")) for node in nodes})
 
     def failure_like(self, failure: Failure) -> Failure | None:
         return next((own for own in self.failures if own.key == failure.key), None)
@@ -207,10 +215,12 @@ class Search:
 
     def _unblocked(self) -> World | None:
         """A world that gets past the assert or the raise that has ended this one."""
-        runs = self.each_probe(self.world)
-        probe = runs[0].probe
-        if probe.sizes and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
+        first = self.run(0, self.world)
+        probe, runs = first.probe, self.each_probe(self.world) if first.last_inequality else []
+        if runs[1:] and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
             return self._pinning(pins)
+        if first.blocking_defaults:
+            return self.world._replace(refused_defaults=(*self.world.refused_defaults, *first.blocking_defaults))
         for name, choice in list(probe.choices.items())[-1:]:
             worlds = (self.world.choosing({name: option}) for option in range(choice.usual))
             return next((world for world in worlds if not self.run(0, world).is_blocked), None)

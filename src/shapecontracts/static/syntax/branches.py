@@ -71,6 +71,7 @@ def follow_if(run: "Run", node: ast.If) -> None:
     while True:  # a long chain of `elif`s costs no recursion while its tests are known
         run.outcome.last_inequality = None
         truth = run.truth(run.evaluate(node.test))
+        run.outcome.last_test = node.test
         if truth is not False or len(node.orelse) != 1 or not isinstance(node.orelse[0], ast.If):
             break
         node = node.orelse[0]

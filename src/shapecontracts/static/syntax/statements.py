@@ -75,7 +75,7 @@ def _annotated(run: "Run", node: ast.AnnAssign) -> None:
         return
     value, hint = run.evaluate(node.value), read_hint(run, node.annotation, run.frame.scope)
     run.frame.node = node
-    if has_shape(hint):
+    if has_shape(hint) and not (run.frame.contract and run.frame.contract.has_several_forms):
         value = declared_value(run, hint, value, text_of(node.target), as_receiver(node.value))
     assign(run, node.target, value)
 
@@ -198,8 +198,8 @@ def _raise(run: "Run", node: ast.Raise) -> None:
 
 
 def _assert(run: "Run", node: ast.Assert) -> None:
-    run.outcome.last_inequality = None
     test = node.test
+    run.outcome.last_inequality, run.outcome.last_test = None, test
     if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], ast.Eq)):
         if run.truth(run.evaluate(test)) is False:
             raise Dead

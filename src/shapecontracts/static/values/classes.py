@@ -2,7 +2,6 @@
 
 import ast
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -73,10 +72,26 @@ class Class(Value):
     def defines(self, name: str) -> bool:
         return any(isinstance(base, Class) and name in base.scope.source.bindings(base.node) for base in self.lineage)
 
-    def methods(self) -> Iterator[FunctionNode]:
-        for base in self.lineage:
-            if isinstance(base, Class):
-                yield from (member for member in base.node.body if isinstance(member, FunctionNode))
+    @functools.cached_property
+    def _methods(self) -> dict[str | None, list[FunctionNode]]:
+        bodies = (base.node.body for base in self.lineage if isinstance(base, Class))
+        found: dict[str | None, list[FunctionNode]] = {None: []}
+        for method in (member for body in bodies for member in body if isinstance(member, FunctionNode)):
+            found[None].append(method)
+            found.setdefault(method.name, []).append(method)
+        return found
+
+    def methods(self, name: str | None = None) -> list[FunctionNode]:
+        """Its own and inherited ones; all, or those of one name."""
+        return self._methods.get(name, [])
+
+    def setter(self, run: "Run", name: str) -> Function | None:
+        """That of a property."""
+        for method in self.methods(name):
+            if any(getattr(decorator, "attr", "") == "setter" for decorator in method.decorator_list):
+                owner = next(base for base in self.lineage if isinstance(base, Class) and method in base.node.body)
+                return Function(method, owner.scope, {}, owner)
+        return None
 
     def own_member(self, run: "Run", name: str) -> Any:
         bindings = self.scope.source.bindings(self.node)

@@ -91,6 +91,9 @@ class Bound(Value):
     def call(self, run: "Run", args: Args, kwargs: Kwargs) -> Any:
         return run.call(self.function, [*self.args, *args], self.kwargs | kwargs)
 
+    def set_attribute(self, run: "Run", name: str, value: Any) -> None:
+        pass
+
     def joined(self, run: "Run", other: "Bound") -> Any:
         parts, others = list(self.parts()), list(other.parts())
         return self if len(parts) == len(others) and all(a is b for a, b in zip(parts, others, strict=True)) else None

@@ -48,7 +48,7 @@ class Instance(Value):
         attributes = run.current(self.attributes)  # `vars()` hands the dict out
         run.reads.add((id(self.attributes), name))
         if isinstance(attributes, Unknown):
-            is_method = self.cls is not None and any(method.name == name for method in self.cls.methods())
+            is_method = self.cls is not None and self.cls.methods(name)
             return MISSING if is_method else attributes.attribute(run, name)
         return attributes.get(name, MISSING)
 
@@ -96,8 +96,10 @@ class Instance(Value):
         return False if is_closed and name not in self.attributes and not run.is_made_up else None
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
-        setters = self.cls.methods() if self.cls else ()
-        if name in ("__dict__", "__class__") or any(m.name == name and m.decorator_list for m in setters):
+        if self.cls and (setter := self.cls.setter(run, name)):
+            run.call(setter, [self.raw, value])
+            return
+        if name in ("__dict__", "__class__"):
             run.spoil(self.raw, f"setting `{name}` is not followed")
             return
         if isinstance(run.current(self.base), nn.Module):
@@ -158,7 +160,7 @@ class Instance(Value):
         self._special(run, "__exit__", None, None, None)
 
     def silenced(self, run: "Run") -> list[type]:
-        methods = [method for method in self.cls.methods() if method.name == "__exit__"] if self.cls else []
+        methods = self.cls.methods("__exit__") if self.cls else []
         returns = [node for method in methods for node in ast.walk(method) if isinstance(node, ast.Return)]
         return [BaseException] if any(getattr(node.value, "value", node.value) for node in returns) else []
 
@@ -180,8 +182,11 @@ class Instance(Value):
         dotted = getattr(kind, "dotted", "")
         if self.cls and self.cls.derives_from(dotted):
             return True
-        is_plain = self.cls is not None and not self.cls.library_bases and not self.cls.fields
-        return False if dotted == "torch.Tensor" or (is_plain and dotted.startswith("builtins.")) else None
+        is_plain = (
+            self.cls is not None and not self.cls.library_bases and not self.cls.derives_from("typing.NamedTuple")
+        )
+        is_container = dotted.startswith("builtins.") or dotted.endswith((".Dict", ".List", ".Mapping", ".Sequence"))
+        return False if dotted == "torch.Tensor" or (is_plain and is_container) else None
 
     def parts(self) -> Iterable[Any]:
         return self.attributes, self.base
