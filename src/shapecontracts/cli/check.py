@@ -1,6 +1,7 @@
 """`shapecontracts check`"""
 
 import argparse
+import atexit
 import collections
 import contextlib
 import dataclasses
@@ -25,7 +26,7 @@ from .terminal import write
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 _MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 2, 15
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _TITLES = {
     "script": ("script", "scripts"),
     "forward": ("forward method", "forward methods"),
@@ -58,13 +59,14 @@ def main(options: argparse.Namespace) -> int:
 
 @contextlib.contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Python's collector would take a quarter of the time that importing torch does."""
+    """Python's collector would take a quarter of the time that importing torch does, and more again at exit."""
     before = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:
         gc.set_threshold(*before)
+        atexit.register(gc.freeze)
 
 
 def _python_files(path: str) -> Iterator[str]:

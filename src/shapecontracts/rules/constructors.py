@@ -1,5 +1,6 @@
 """Writes a layer's constructor call, with some arguments changed."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -26,6 +27,7 @@ def torch_class(module: nn.Module) -> type:
     return next(cls for cls in type(module).__mro__ if cls.__module__.startswith("torch.nn.modules."))
 
 
+@functools.cache
 def parameters_of(cls: type) -> dict[str, Any]:
     """A torch layer's arguments in order, with their defaults."""
     if issubclass(cls, nn.RNNBase):  # their signatures are `*args, **kwargs`

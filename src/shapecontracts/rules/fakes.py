@@ -15,6 +15,7 @@ NEEDS_VALUES = (
     fake_tensor.UnsupportedOperatorException,
     fake_tensor.UnsupportedFakeTensorException,
 )
+_CPU = torch.device("cpu")
 
 
 def fakes_paused() -> contextlib.AbstractContextManager[object]:
@@ -66,6 +67,17 @@ class Fakes:
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) or is_fake(tensor)
         if not is_plain or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
             return self._mode.from_tensor(tensor.detach())
-        with fakes_paused():  # several times faster than `from_tensor`
-            meta = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-        return FakeTensor(self._mode, meta, tensor.device)
+        return self.strided(tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+
+    def strided(
+        self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, device: torch.device = _CPU
+    ) -> torch.Tensor:
+        with fakes_paused():  # several times faster than going through the mode
+            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return FakeTensor(self._mode, meta, device)
+
+    def weight_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A fake on the CPU, which is a Parameter if the tensor is one."""
+        fake = self.strided(tensor.shape, tensor.stride(), tensor.dtype)
+        vars(fake)["_is_param"] = isinstance(tensor, torch.nn.Parameter)
+        return fake

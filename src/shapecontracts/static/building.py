@@ -1,29 +1,33 @@
 """Builds torch's layers from arguments that may be unknown, and copies them."""
 
+import contextlib
 import copy
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
 from ..diagnose.builds import note_built, note_written, share_built_sites
+from ..diagnose.calls import no_modes
 from ..rules.constructors import parameters_of
 from ..rules.fakes import fakes_paused
 from . import kernels
 from .heap import tables_of
 from .sizes.size import Size
-from .values.base import MORE, Args, Kwargs, leaves
+from .values.base import MORE, Args, Kwargs, is_plain, leaves
 from .values.containers import as_dict
 from .values.series import listed
 from .values.unknown import Spread, Undecided, Unknown
+from .watching import STEPS_PER_OPERATION
 
 if TYPE_CHECKING:
     from .run import Run
 
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict)
 _MOST_LAYERS = 64
+_MOST_KEPT = 5000
+_built: dict[object, nn.Module] = {}
 # For each argument that is a size, what kind of probe suits it.
 _USES = {
     **dict.fromkeys(
@@ -107,11 +111,22 @@ def _construct(run: "Run", layer: nn.Module, cls: Any, args: Args, kwargs: Kwarg
         return run.at_run_time(args) if has_tensor else cls.__init__(layer, *args)
 
     def construct() -> None:
-        # An open layer makes no weights, and its placeholders can't be fake.
-        with fakes_paused() if any(value is ... for value in leaves([args, kwargs])) else run.fakes.active():
+        with contextlib.ExitStack() as stack:
+            if any(value is ... for value in leaves([args, kwargs])):  # an open layer's placeholders can't be fake
+                stack.enter_context(fakes_paused())
+                stack.enter_context(no_modes())
             cls.__init__(layer, *args, **kwargs)
 
-    return kernels.attempt(run, cls.__name__, construct, [])
+    is_reusable = type(layer) is cls and cls.__module__.startswith("torch.") and is_plain([args, kwargs])
+    key = (cls, repr([args, kwargs])) if is_reusable else None
+    if key in _built:  # copying is several times faster
+        run.spend(STEPS_PER_OPERATION)
+        vars(layer).update(vars(copy_layer(_built[key])))
+        return fake_weights(run, layer)
+    outcome = kernels.attempt(run, cls.__name__, construct, [])
+    if key and outcome is None and len(_built) < _MOST_KEPT:
+        _built[key] = copy_layer(layer)
+    return outcome
 
 
 def _by_name(cls: type, args: Args, kwargs: Kwargs) -> dict[Any, Any]:
@@ -189,13 +204,12 @@ def copy_layer(layer: nn.Module, copy_part: Callable[[Any], Any] | None = None) 
 
 
 def fake_weights(run: "Run", model: nn.Module) -> None:
-    """Replace each tensor of a model that was built without data."""
-    fakes: dict[int, Tensor] = {}
+    """Give the model new fakes in place of its tensors."""
+    fakes: dict[int, tuple[Tensor, Tensor]] = {}
     for layer in model.modules():
         for table in tables_of(layer)[1:]:
             for name, tensor in table.items():
                 if isinstance(tensor, Tensor):
-                    fake = fakes.get(id(tensor))
-                    fake = torch.empty(tensor.shape, dtype=tensor.dtype) if fake is None else fake
-                    is_parameter = isinstance(tensor, nn.Parameter) and not isinstance(fake, nn.Parameter)
-                    table[name] = fakes[id(tensor)] = nn.Parameter(fake, False) if is_parameter else fake
+                    if id(tensor) not in fakes:  # tied weights stay tied
+                        fakes[id(tensor)] = tensor, run.fakes.weight_like(tensor)
+                    table[name] = fakes[id(tensor)][1]

@@ -15,6 +15,7 @@ from ..findings.finding import Place
 from ..findings.sites import Site
 from ..rules.facts import RECURRENT, facts_of
 from .marks import all_marks, marked, marks_after, may_be, wanted_dtypes
+from .shortcuts import remembered
 
 if TYPE_CHECKING:
     from .run import Run
@@ -111,4 +112,6 @@ class StaticWatcher(Watcher):
         if op.name in RECURRENT and len(args) == 9 and isinstance(args[-1], bool):  # fakes would take every step
             output, *state = func(args[0].narrow(int(args[-1]), 0, 1), *args[1:], **kwargs)
             return output.new_empty((*args[0].shape[:2], output.shape[2])), *state
-        return func(*args, **kwargs)
+        if op.in_place or op.name == "setitem" or "out" in kwargs:
+            return func(*args, **kwargs)
+        return remembered(self.run.fakes, func, args, kwargs)
