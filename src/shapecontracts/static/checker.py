@@ -30,6 +30,9 @@ from .source import Source
 from .syntax.calls import plan_of
 
 STEPS_FOR_A_FILE = 3_000_000
+_PATIENCE_WITH_A_SCRIPT = 300_000
+_PATIENCE_WITH_A_FUNCTION = 100_000
+_PATIENCE_WITH_A_LARGE_FILE = 20_000  # for each further function, once its functions have taken their patience once
 _MAKES_TENSORS = re.compile(r"\b(?:randn?|randint|zeros|ones|empty|full|arange|tensor|eye|linspace|reveal_shape)\(")
 _USES_TENSORS = re.compile(r"\b(?:torch|Tensor|nn|F|forward)\b")
 _NOT_REVEALED = 1000  # deeper than any call, so that a known shape wins
@@ -54,7 +57,7 @@ class _FileCheck:
         self.progress: dict[ast.AST, list[Progress]] = {}
         self.really_passed: set[ast.AST] = set()  # the expressions that worked in the script's own run
         self.annotated: set[ast.AST | None] = set()
-        self.steps = 0
+        self.steps = 0  # of the calls that we have made up
         self.lines = source.text.split("\n")
 
     def fill_report(self) -> None:
@@ -65,8 +68,8 @@ class _FileCheck:
         last_first = entries[::-1]
         for entry in sorted(last_first, key=lambda entry: (entry.node in self.annotated, not entry.is_forward)):
             if self._is_worth_starting(entry):
-                run = self._check(entry)
-                if run and (run.has_options or (run.has_read_training and entry.node in self.annotated)):
+                before, run = self.steps, self._check(entry)
+                if run and self._is_worth_repeating(entry, run, self.steps - before):
                     self._check(entry._replace(with_options=True))
         found = [*self.findings.values(), *((finding, None) for _, finding in self.reveals.values())]
         for finding, root in sorted(found, key=lambda pair: pair[0].line):
@@ -113,6 +116,17 @@ class _FileCheck:
         text = self._text(node)
         return bool(_MAKES_TENSORS.search(text) or (node.name == "__init__" and _USES_TENSORS.search(text)))
 
+    def _is_worth_repeating(self, entry: Entry, run: Run, cost: int) -> bool:
+        """With its optional tensors, and in eval mode."""
+        if entry.node in self.annotated:
+            return run.has_options or run.has_read_training
+        return run.has_options and cost < self._patience(entry) // 4
+
+    def _patience(self, entry: Entry) -> int:
+        if entry.node is None:
+            return _PATIENCE_WITH_A_SCRIPT
+        return _PATIENCE_WITH_A_FUNCTION if self.steps < _PATIENCE_WITH_A_FUNCTION else _PATIENCE_WITH_A_LARGE_FILE
+
     def _check(self, entry: Entry) -> Run | None:
         if self.steps > STEPS_FOR_A_FILE:
             self._cut_short(entry, f"its file takes more than {STEPS_FOR_A_FILE:,} steps")
@@ -132,14 +146,15 @@ class _FileCheck:
         def run_once(probe: Probe) -> Outcome:
             run = Run(self.project, self.source, probe, _fakes())
             start(run, entry)
-            self.steps += run.outcome.steps
+            self.steps += run.outcome.steps if entry.node else 0
             runs[id(run.outcome)] = run
             return run.outcome
 
         def each_probe(world: World) -> list[Run]:
             return [runs[id(outcome)] for outcome in search.each_probe(world)]
 
-        search = Search(run_once, World())
+        patience = self._patience(entry)
+        search = Search(run_once, World(), patience)
         search.judge()
         first = runs[id(search.run(0, World()))]
         if entry.is_forward:
@@ -153,13 +168,8 @@ class _FileCheck:
             self.really_passed = last.outcome.passed - {failure.site.node() for failure in last.outcome.failures}
             for finding in first.notes:
                 self._keep(finding)
-        for bug in list(
-            self._real_bugs(
-                entry,
-                search,
-                Search(run_once, World(forgets_defaults=True, refused_defaults=search.world.refused_defaults)),
-            )
-        ):
+        forgetful = World(forgets_defaults=True, refused_defaults=search.world.refused_defaults)
+        for bug in self._real_bugs(entry, search, Search(run_once, forgetful, patience)):
             self._keep_bug(bug)
         if first.reveals:
             self._keep_reveals(each_probe(World()))

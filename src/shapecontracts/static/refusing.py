@@ -13,7 +13,7 @@ from . import needs
 from .marks import blank, marks_of
 from .needs import Layout
 from .sizes.failures import Failure
-from .sizes.size import is_measured, is_whole
+from .sizes.size import is_of_a_tensor, is_whole
 from .values.base import leaves
 from .values.unknown import Unknown
 
@@ -26,7 +26,8 @@ _ANY_SIDE = 224
 
 def failed_assert(run: "Run", test: ast.Compare, left: Any, right: Any) -> None:
     """`assert left == right` is false. In a call that we have made up, that only shows a bad guess."""
-    are_sizes = (is_measured(left) or is_measured(right)) and all(map(is_whole, leaves([left, right])))
+    numbers = leaves([left, right])
+    are_sizes = any(map(is_of_a_tensor, numbers)) and all(map(is_whole, numbers))
     run.outcome.is_blocked |= are_sizes and not run.doubt  # even if a handler of other errors goes on
     if run.is_made_up or not are_sizes or run.outcome.failures:
         return

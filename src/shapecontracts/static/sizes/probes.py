@@ -13,7 +13,17 @@ T = TypeVar("T")
 # name: from an annotation, and so independent of the others. setting: an argument, or a field of a config.
 # data: only known at run time.
 Kind = Literal["name", "setting", "data"]
-Pins = Mapping[str, Sequence[int]]  # sizes that the code has turned out to need, for each probe
+
+
+class Pin(NamedTuple):
+    """The size that the code has turned out to need for a name: `factor` times the product of the `others`."""
+
+    sizes: Sequence[int]  # for each probe, in case that can't be worked out
+    factor: int = 0
+    others: tuple[str, ...] = ()
+
+
+Pins = Mapping[str, Pin]
 
 PROBES = 3
 ODD_PROBE = 3  # the first one with odd sizes and more leading axes, for code that needs them
@@ -107,14 +117,25 @@ class Probe:
             self.order.append(name)
         if name not in self.sizes:
             self.uses[name] = use or _use_by_spelling(label or name, kind)
-            pinned = draws or self.world.pins.get(name)
+            pin = Pin(draws) if draws else self.world.pins.get(name)
             self.drawn.update([name] if draws else [])
-            self.sizes[name] = pinned[_COLUMNS[self.index]] if pinned else self._fresh(name, self.uses[name])
+            self.sizes[name] = self._pinned(pin) if pin else self._fresh(name, self.uses[name])
             if label or name.isidentifier():
                 self.labels[name] = label or name
         if kind == "name" or name not in self.kinds:
             self.kinds[name] = kind
         return self.sizes[name]
+
+    def _pinned(self, pin: Pin) -> int:
+        if pin.others and all(other in self.sizes for other in pin.others):
+            return pin.factor * math.prod(self.sizes[other] for other in pin.others)
+        return pin.sizes[_COLUMNS[self.index]]
+
+    def name_of(self, size: int) -> str | None:
+        """The one free name whose probe this is, unless that is a small number that could be anything."""
+        free = [name for name, own in self.sizes.items() if own == size and name not in self.world.pins]
+        is_telling = len(free) == 1 and self.uses[free[0]] not in _SMALL and free[0] not in self.drawn
+        return free[0] if is_telling else None
 
     def _fresh(self, name: str, use: str) -> int:
         if use in _SMALL:

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from ...rules.operation import Clash
 from .failures import Failure
-from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pins, Probe, World
-from .verdicts import NO_EQUATION, is_unavoidable, offset_of, pin_for
+from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pin, Pins, Probe, World
+from .verdicts import NO_EQUATION, evident_pins, is_beyond_judging, is_unavoidable, offset_of, pin_for
 
 _MOST_WORLDS = 7
-_STEPS_TO_IMPROVE = 300_000  # past this, no better sizes are looked for
 _STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
 _CHOICES_VARIED_ALONE = 4
 _MOST_COMBINATIONS = 9
@@ -53,10 +52,14 @@ class Bug(NamedTuple):
 
 
 class Search:
-    """`start` makes one run. `world` ends up as the one in which the code got furthest."""
+    """`start` makes one run. `world` ends up as the one in which the code got furthest.
 
-    def __init__(self, start: Callable[[Probe], Outcome], world: World) -> None:
+    After `patience` steps, no better sizes are looked for, unless they are evident.
+    """
+
+    def __init__(self, start: Callable[[Probe], Outcome], world: World, patience: int) -> None:
         self.world = world
+        self._patience = patience
         self.bugs: dict[Hashable, Bug] = {}
         self.is_cut_short = False
         self._start = start
@@ -80,7 +83,11 @@ class Search:
     def judge(self) -> None:
         """A failure counts if it happens for all sizes. One that some size avoids settles it, and we go again."""
         for worlds_left in reversed(range(_MOST_WORLDS)):
-            better = self._judge_world(is_last=not worlds_left or self._steps > _STEPS_TO_IMPROVE)
+            first = self.run(0, self.world)
+            if worlds_left and (pins := evident_pins(first.failures, first.probe)):
+                self.world = self.world.pinning(pins)
+                continue
+            better = self._judge_world(is_last=not worlds_left or self._steps > self._patience)
             if better is None:
                 return
             self.world = better
@@ -105,6 +112,8 @@ class Search:
 
     def _judge_failure(self, failure: Failure) -> World | None:
         """Confirms it, or gives a world that avoids it if one is found."""
+        if not self.world.forgets_defaults and is_beyond_judging(failure, self.run(0, self.world).probe):
+            return None
         bug = self._in_every_probe(failure, self.world)
         if bug is None:
             return None
@@ -205,10 +214,10 @@ class Search:
             return False
         if probe.variadic_name and not self.run(BARE_PROBE, self.world).failures:
             return False
-        for name, sizes in self.world.pins.items():
-            if failure.clash and sizes[0] in failure.clash:
-                wanted = sum(failure.clash) - sizes[0]
-                failures = self.run(0, self.world.pinning({name: [wanted] * PROBES})).failures
+        for name in self.world.pins:
+            if failure.clash and probe.sizes.get(name) in failure.clash:
+                wanted = sum(failure.clash) - probe.sizes[name]
+                failures = self.run(0, self.world.pinning({name: Pin([wanted] * PROBES)})).failures
                 if all(other.conditions and other.key != failure.key for other in failures):
                     return False
         return True
@@ -245,7 +254,7 @@ class Search:
             slope = (last_side - side_before) / (last_map - map_before) if last_map != map_before else 0
             side = round(last_side + (wanted**root - last_map) * slope)
             side = side if low < side < high else (low + high) // 2
-            world = self.world.pinning(dict.fromkeys(sides, [side] * PROBES))
+            world = self.world.pinning(dict.fromkeys(sides, Pin([side] * PROBES)))
             failures = self.run(0, world).failures
             is_too_small = bool(failures) and failures[0].rule == "input-too-small"
             views = (own for own in failures if own.rule in _VIEWS and own.site.node() is failure.site.node())
@@ -256,5 +265,5 @@ class Search:
             actual = again.clash[0] if again and again.clash and not is_too_small else 0
             low, high = (side, high) if actual < wanted else (low, side)
             tries.append((side, actual**root))
-            if high - low < 2 or self._steps > _STEPS_TO_IMPROVE:
+            if high - low < 2 or self._steps > self._patience:
                 return

@@ -48,6 +48,10 @@ def is_whole(value: object) -> bool:
     return type(value) is int or type(value) is Size
 
 
+def is_of_a_tensor(value: object) -> bool:
+    return isinstance(value, Size) and value.origin.kind == "data" and value.origin.is_whole_size
+
+
 def is_measured(value: object) -> bool:
     """Whether a number, or one in a tuple, is a tensor's size or stands in for one."""
     if isinstance(value, tuple | list):

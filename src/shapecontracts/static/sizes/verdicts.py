@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...rules.operation import UNTOLD, Clash
 from .failures import Failure, Premise
-from .probes import Pins, Probe
+from .probes import PROBES, Pin, Pins, Probe
 from .words import as_formula, as_term
 
 # Here the two numbers need not be equal, so neither says what the other should be.
@@ -108,5 +108,29 @@ def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe]) -> Pins | None:
         term = as_term(mine, probes)
         if term and len(term.names) == 1 and term.names[0] not in settled and term.factor > 0:
             if all(size > 0 and size % term.factor == 0 for size in theirs):
-                return {term.names[0]: [size // term.factor for size in theirs]}
+                sizes = [size // term.factor for size in theirs]
+                return {term.names[0]: Pin(sizes, *(as_term(sizes, probes) or ()))}
     return None
+
+
+def evident_pins(failures: Sequence[Failure], probe: Probe) -> Pins:
+    """Where an axis that we have made up meets another free size, one run shows that the two are the same."""
+    pins: dict[str, Pin] = {}
+    for failure in (failure for failure in failures if not failure.conditions):
+        names = [name for size in failure.clash or () if (name := probe.name_of(size))]
+        if failure.rule == "unpack" and failure.clash:
+            if (name := probe.name_of(failure.clash[0])) and probe.kinds[name] != "name":
+                return pins | {name: Pin([failure.clash[1]] * PROBES)}
+        if len(names) < 2 or failure.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
+            break
+        earlier, later = sorted(names, key=list(probe.sizes).index)
+        if probe.kinds[later] != "data" or probe.uses[later] == "picture" or earlier in pins:
+            break
+        pins.setdefault(later, Pin([probe.sizes[earlier]] * PROBES, 1, (earlier,)))
+    return pins
+
+
+def is_beyond_judging(failure: Failure, probe: Probe) -> bool:
+    """A free size under an unknown condition can neither be blamed nor pinned, so more runs would tell nothing."""
+    names = [name for size in failure.clash or () if (name := probe.name_of(size))]
+    return bool(failure.conditions) and any(probe.uses[name] == "width" for name in names) and not failure.flattened
