@@ -101,3 +101,33 @@ def test_an_unchanged_project_needs_no_torch(project):
     script = "import sys; from shapecontracts.cli import main; print(main(['check', '.']), 'torch' in sys.modules)"
     first, second = (python("-c", script, cwd=project).stdout for _ in range(2))
     assert (first[-7:], second) == ("1 True\n", first.replace("1 True", "1 False"))
+
+
+def test_a_frameworks_own_set_up_is_given_up_and_few_files_are_read(project):
+    for index in range(50):
+        write(project / f"framework/zoo/model{index}.py", "from torch import nn\nclass Base(nn.Module): ...\nlen = 1")
+    write(project / "framework/zoo/__init__.py", "\n".join(f"from .model{index} import *" for index in range(50)))
+    base = """
+        from torch import nn
+        from .zoo import *
+        def search(depth):
+            return len([depth]) and depth and search(depth - 1) + search(depth - 1)
+        class Model(nn.Module):
+            def finish(self):
+                self.found = search(20)
+    """
+    write(project / "framework/__init__.py", base)
+    model = """
+        from framework import Model, nn
+        class Net(Model):
+            def __init__(self):
+                super().__init__()
+                self.one, self.two = nn.Linear(3, 4), nn.Linear(5, 1)
+                self.finish()
+            def forward(self, x):
+                return self.two(self.one(x))
+    """
+    write(project / "main.py", model)
+    workspace = Workspace()
+    assert [finding.rule for finding in workspace.check("main.py").findings] == ["linear-size"]
+    assert not [path for path in workspace.files_read("main.py") if "zoo/model" in path]

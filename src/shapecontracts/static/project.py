@@ -59,6 +59,7 @@ class Project:
         self.stubs, self.arguments = stubs, arguments
         self.unsaved: dict[str, bytes] = {}
         self.read: set[str] = set()  # every path that has had a say since this was last cleared, found or not
+        self.dead_ends: set[object] = set()  # the calls that were given up while checking the current file
         self._locate = locate
         self._contents: dict[str, bytes | None] = {}
         self._sources: dict[str, tuple[bytes, Source | None]] = {}

@@ -26,7 +26,7 @@ from .sizes.probes import Probe
 from .sizes.search import Outcome
 from .sizes.size import is_measured
 from .source import Source
-from .syntax import branches, calls, definitions, expressions, names, statements
+from .syntax import branches, calls, definitions, detours, expressions, names, statements
 from .values.answering import answering
 from .values.base import MORE, Args, Kwargs, Value, leaves
 from .values.instances import blank_instance
@@ -72,6 +72,7 @@ class Run:
         self.has_written_files = False  # so what is on disk now may not be what it reads
         self.has_options = False  # the made-up call has left out an optional tensor
         self.modes: dict[int, Any] = {}  # by a layer's id
+        self.detours: list[detours.Detour] = []
         self.changed_tables: set[str] = set()  # a library's own, such as torch's rules of collation
         self.patches: dict[str, Any] = {}  # what the code has put in place of a library's own, by dotted name
 

@@ -29,6 +29,7 @@ class Source:
     text: str
     tree: ast.Module
     _bindings: dict[ast.AST, dict[str, list[ast.stmt]]] = field(default_factory=dict)
+    _definitions: dict[str, ast.stmt | None] = field(default_factory=dict)
 
     @property
     def is_stub(self) -> bool:
@@ -46,6 +47,11 @@ class Source:
 
     def definition(self, name: str) -> ast.stmt | None:
         """The one import, def or class that gives a global its value, which can be followed whenever it is needed."""
+        if name not in self._definitions:
+            self._definitions[name] = self._sole_definition(name)
+        return self._definitions[name]
+
+    def _sole_definition(self, name: str) -> ast.stmt | None:
         statements = self.bindings().get(name, [])
         are_imports = all(isinstance(statement, IMPORTS) for statement in statements)
         if statements and are_imports and len({_imported(statement, name) for statement in statements}) == 1:
@@ -110,8 +116,18 @@ def stored_names(*nodes: ast.AST) -> set[str]:
     return {node.id for node in inner if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
 
 
-def changed_paths(scope: ast.AST) -> Iterator[list[str]]:
+@functools.lru_cache(maxsize=4096)
+def attributes_used(scope: ast.AST) -> frozenset[str]:
+    return frozenset(node.attr for node in ast.walk(scope) if isinstance(node, ast.Attribute))
+
+
+@functools.lru_cache(maxsize=4096)
+def changed_paths(scope: ast.AST) -> list[list[str]]:
     """`["self", "cache"]` for `self.cache = x`, `self.cache[0] = x` or `self.cache.append(x)`."""
+    return list(_changed_paths(scope))
+
+
+def _changed_paths(scope: ast.AST) -> Iterator[list[str]]:
     for node in ast.walk(scope):
         changed: ast.expr
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):

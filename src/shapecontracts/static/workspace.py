@@ -62,6 +62,7 @@ class Workspace:
             known = cache.load(path, self.digest) if cache else None
         if known is None:
             self._project.read.clear()
+            self._project.dead_ends.clear()
             report = self._analyse(path, with_shapes)
             known = {file: self.digest(file) for file in sorted(self._project.read)}, report
             if cache and all(finding.rule not in ("internal", "unreadable") for finding in report.findings):

@@ -17,6 +17,7 @@ from ..values.functions import Function, is_generator
 from ..values.joining import Joiner
 from ..values.series import Cursor
 from ..values.unknown import Spread, Unknown
+from . import detours
 from .contexts import managed
 
 if TYPE_CHECKING:
@@ -40,7 +41,11 @@ def enter(run: "Run", function: Function, args: Args, kwargs: Kwargs) -> Any:
         return run.not_followed([function, *args], kwargs)
     if function.makes_context:
         return managed(run, function, arguments)
-    return run_function(run, function, arguments, len(args))
+    detours.give_up_if_idle(run)
+    follow = functools.partial(run_function, run, function, arguments, len(args))
+    if detours.is_detour(run, function, args, kwargs):
+        return detours.take(run, function, args, kwargs, follow)
+    return follow()
 
 
 def _may_enter(run: "Run", function: Function, args: Args) -> bool:

@@ -18,6 +18,7 @@ from ..values.joining import Joiner
 from ..values.series import Position, Series, as_series
 from ..values.unknown import Unknown
 from .branches import clean_up, decide
+from .detours import give_up_if_idle
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -135,6 +136,7 @@ class _Rounds:
         loop.round_mark, self.frame.node = run.heap.mark(), self.node
         try:
             run.spend()
+            give_up_if_idle(run)
             self.body(run.current(make_item()))
         except Stop:
             if not loop.continues:

@@ -11,14 +11,16 @@ from ..frames import Frame, Scope, Stop
 from ..heap import MISSING
 from ..libraries import registry
 from ..sizes.size import named
-from ..source import DEFINITIONS, IMPORTS, Source, bound_name, stored_names
+from ..source import DEFINITIONS, IMPORTS, Source, attributes_used, bound_name, stored_names
 from ..values.modules import External, Module
 from ..values.unknown import Unknown
+from . import detours
 
 if TYPE_CHECKING:
     from ..run import Run
 
 _STARRED_LIBRARIES = ("jaxtyping", "typing", "math", "torch")
+_MOST_STARS = 40  # with more, looking for one name would mean reading a whole library
 
 
 def lookup(run: "Run", name: str, scope: Scope) -> Any:
@@ -80,7 +82,11 @@ def _global(run: "Run", scope: Scope, name: str) -> Any:
     elif name in source.changed_names:
         scope.names[name] = _changed(run, name)
     else:
-        at_import(run, scope, lambda: _follow_statements_behind(run, scope, name))
+        with detours.costed(run, source, name) as is_worth_it:
+            if is_worth_it:
+                at_import(run, scope, lambda: _follow_statements_behind(run, scope, name))
+            else:
+                scope.names[name] = run.unknown(f"`{name}` takes too long to work out", tag=name)
     return scope.names.get(name, MISSING)
 
 
@@ -90,8 +96,7 @@ def _follow_statements_behind(run: "Run", scope: Scope, name: str) -> None:
         if statement in scope.started:
             continue
         scope.started.add(statement)
-        trains = any(isinstance(node, ast.Attribute) and node.attr == "backward" for node in ast.walk(statement))
-        if trains and not isinstance(statement, DEFINITIONS):  # too costly to follow for one variable
+        if not isinstance(statement, DEFINITIONS) and "backward" in attributes_used(statement):  # too costly for that
             scope.names |= {stored: run.unknown("it is set while training") for stored in stored_names(statement)}
             continue
         with contextlib.suppress(Stop):
@@ -108,7 +113,7 @@ def _changed(run: "Run", name: str) -> Any:
 def _starred(run: "Run", scope: Scope, name: str) -> Any:
     """What a `from module import *` brings."""
     stars = scope.source.bindings().get("*", [])
-    if not stars or name.startswith("__") or ("*", name) in scope.started:
+    if not 0 < len(stars) <= _MOST_STARS or name.startswith("__") or ("*", name) in scope.started:
         return MISSING
     scope.started.add(("*", name))
     for star in reversed(stars):

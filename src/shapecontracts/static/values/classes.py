@@ -14,7 +14,7 @@ from ..frames import Scope
 from ..heap import MISSING, Variables
 from ..libraries import registry
 from ..sizes.size import Origin, written
-from ..source import changed_paths
+from ..source import attributes_used, changed_paths
 from .base import MORE, Args, Kwargs, Value
 from .functions import Bound, Function
 from .unknown import INERT_ATTRIBUTES, Spread, Unknown
@@ -212,10 +212,10 @@ class Class(Value):
         waiting, seen = list(methods), set(methods)
         while waiting:
             method = waiting.pop()
-            used = {node.attr for node in ast.walk(method) if isinstance(node, ast.Attribute)} - {"__init__"}
-            called = {other for other in self.methods() if other.name in used} - seen
+            used = sorted(attributes_used(method) - {"__init__"})
+            called = [other for name in used for other in self.methods(name) if other not in seen]
             waiting += called
-            seen |= called
+            seen.update(called)
             for root, *path in changed_paths(method):
                 if root == "self" and INERT_ATTRIBUTES.isdisjoint(path):
                     _forget(run, instance, path, reason)
