@@ -2,6 +2,6 @@
   name: shapecontracts
   description: Find shape bugs in PyTorch code without running it
   entry: shapecontracts check
-  language: python
+  language: system  # the project's own environment, with its torch and its libraries
   types: [python]
   require_serial: true  # so that torch is loaded once
