@@ -44,6 +44,7 @@ def test_an_example(name, example, capsys):
     except (sc.ShapeError, RuntimeError) as error:
         print(attached_finding(error) or error)
     if kind == "console":
+        capsys.readouterr()  # the page shows the command's output, and not the program's
         command, _, shown = shown.partition("\n")
         main(command.split()[2:])
         assert capsys.readouterr().out.startswith(shown)
@@ -65,6 +66,14 @@ def test_a_rules_broken_and_mended_example(rule, example):
         run("-")
     assert all(words in str(caught.value) for words in re.findall(r"The error says: `(.*)`", text))
     run("+")
+
+
+def test_the_example_of_a_library(example, capsys):
+    (source,) = re.findall(r"```py\n(.*?)```", PAGES["architecture.md"], re.DOTALL)
+    exec(source, {"__package__": "shapecontracts.static.libraries"})
+    example("import recorder, torch\ntorch.from_numpy(recorder.open('a').read(100)) @ torch.ones(3)")
+    assert main(["check", "example.py"]) == 1
+    assert "(100, 2)" in capsys.readouterr().out
 
 
 def test_every_rule_is_in_the_manual():
