@@ -28,6 +28,7 @@ RULES: dict[str, Rule] = {
     "regression_loss": losses.same_shape,
     "elementwise": elementwise.elementwise,
     "index": elementwise.boolean_index,
+    "lookup": elementwise.lookup,
     "cat": joins.cat,
     "stack": joins.stack,
     "product": products.product,

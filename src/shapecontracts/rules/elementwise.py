@@ -145,3 +145,18 @@ def boolean_index(operation: Operation) -> Diagnosis | None:
         Remedy(fix, last_change(index)),
         clash=first_difference(index.shape, x.shape[: index.rank]),
     )
+
+
+def lookup(operation: Operation) -> Diagnosis | None:
+    x, dim, index = operation.get(0, "input"), operation.get(1, "dim"), operation.get(2, "index")
+    are_tensors = isinstance(x, Operand) and isinstance(index, Operand)
+    if operation.name.startswith("index_") or not are_tensors or max(index.rank, 1) == max(x.rank, 1):
+        return None
+    lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == _without(x.shape, dim)
+    fix = f"{index.text}.unsqueeze({dim})" if lacks_that_axis else None
+    message = f"{operation.title} needs an index with as many axes as {x}, but receives {index}"
+    return Diagnosis("index-rank", message, (x, index), Remedy(fix, last_change(index)), clash=None)
+
+
+def _without(shape: Sizes, axis: int) -> Sizes:
+    return tuple(size for at, size in enumerate(shape) if at != axis % len(shape))

@@ -63,12 +63,11 @@ _ROWS: list[tuple[str, Facts]] = [
     ("where", Facts("elementwise", T.BROADCASTS, ("condition", "input", "other"))),
     ("masked_fill", Facts("elementwise", T.BROADCASTS, ("input", "mask", "value"))),
     ("min max", Facts("elementwise", T.BROADCASTS | T.REDUCES | T.TAKES_DIMS, ("input", "other"))),
-    ("sum", Facts("", T.REDUCES | T.TAKES_DIMS)),
+    ("sum amax amin logsumexp prod median", Facts("", T.REDUCES | T.TAKES_DIMS)),
     ("mean", Facts("", T.REDUCES | T.TAKES_DIMS | T.FLOATS_ONLY)),
     ("argmax argmin", Facts("", T.REDUCES | T.TAKES_DIMS | T.SETS_DTYPE)),
     (
-        "nansum nanmean prod std var amax amin norm vector_norm linalg_vector_norm linalg_norm logsumexp any all "
-        "median count_nonzero",
+        "nansum nanmean std var norm vector_norm linalg_vector_norm linalg_norm any all count_nonzero",
         Facts("", T.REDUCES),
     ),
     ("softmax log_softmax", Facts("", T.KEEPS_SHAPE | T.TAKES_DIMS | T.FLOATS_ONLY)),
