@@ -169,6 +169,10 @@ PROGRAMS = {
             torch.zeros(10**7, 10**7).unbind(0), torch.zeros(10**30), [0] * 10**12, 10**10**10, "a" * 10**12
             nn.LSTM(2, 2, 10**9), torch.tensor(range(10**12)), nn.Linear(10**6, 10**6)
             return [[[a for a in range(4000)] for b in range(4000)] for c in range(4000)]
+        def replace_activations(module):
+            for child in module.children():
+                replace_activations(child)
+            torch.ones(2) + torch.ones(3)  # broadcast-size
         def after():
             nn.GRU(2, 3)(torch.ones(10**6, 1, 2))[0] + torch.ones(2)  # broadcast-size
     """,

@@ -136,7 +136,7 @@ def test_a_replay_buffer(finds):
         for _ in range(20):
             memory.append(Step(torch.ones(4), random.randrange(2)))
         batch = Step(*zip(*random.sample(memory, 8)))
-        nn.Linear(4, 2)(torch.stack(batch.state)).gather(1, torch.tensor(batch.action))  # shape
+        nn.Linear(4, 2)(torch.stack(batch.state)).gather(1, torch.tensor(batch.action))  # index-rank
     """
     finds(program, "(batch.action)", "(batch.action)[:, None]")
 
@@ -185,3 +185,29 @@ def test_a_default_that_the_model_itself_refuses(check):
                 return self.head(self.embed(ids))
     """
     assert [finding.rule for finding in check(program).findings] == ["linear-size"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "forward", "right", "wrong"),
+    [
+        ("nn.LSTM(8, width, bidirectional=True, batch_first=True)", "self.body(x)[0][:, -1]", "2 * width", "width"),
+        (
+            "nn.ModuleList([nn.Conv1d(8, width, size) for size in sizes])",
+            "sum(conv(x.mT).amax(2) for conv in self.body)",
+            "width",
+            "2 * width",
+        ),
+    ],
+)
+def test_a_model_whose_arguments_have_no_defaults(layers, forward, right, wrong, check):
+    program = f"""
+        class Net(nn.Module):
+            def __init__(self, words, width, sizes):
+                super().__init__()
+                self.embed, self.body, self.head = nn.Embedding(words, 8), {layers}, nn.Linear(HEAD, 2)
+            def forward(self, ids):
+                x = self.embed(ids)
+                return self.head({forward})
+    """
+    assert check(program.replace("HEAD", right)).findings == []
+    assert [finding.rule for finding in check(program.replace("HEAD", wrong)).findings] == ["linear-size"]

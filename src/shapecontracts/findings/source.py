@@ -76,6 +76,11 @@ def variable_holding(value: object, frame: FrameType | None) -> str | None:
     return None
 
 
+def excerpt_of(node: ast.AST, most: int = 60) -> str:
+    text = text_of(node).partition("\n")[0]
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def text_of(node: ast.AST) -> str:
     """`ast.unparse`, remembered on the node, as the static checker asks again and again."""
     known = vars(node)

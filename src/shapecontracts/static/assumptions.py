@@ -212,7 +212,8 @@ class Assumptions:
             is_open &= Trait.SETS_DTYPE not in facts.traits and op not in ("masked_fill", "where")
             return [self._broadcast(value, max(tensors, key=Tensor.dim)) for value in args], kwargs, is_open
         if facts.family == "filled_factory":
-            return *self._filled_factory(args, kwargs), op == "full" and "dtype" not in kwargs
+            is_open = op == "full" and "dtype" not in kwargs and any(map(_may_be_a_float, [*args, *kwargs.values()]))
+            return *self._filled_factory(args, kwargs), is_open
         if facts.family == "attention":
             args, kwargs = _without_unknown_mask(args, kwargs)
         if Trait.TAKES_SIZES in facts.traits:
@@ -294,6 +295,10 @@ def _agrees(layout: Layout, unknown: Unknown) -> bool:
     if is_whole(form.rank):
         return bool(len(layout) == form.rank)
     return all(-len(layout) <= position < len(layout) for position in form.axes)
+
+
+def _may_be_a_float(value: Any) -> bool:
+    return isinstance(value, Unknown) and not value.is_integer
 
 
 def _picks_one_axis(part: Any) -> bool:

@@ -86,7 +86,7 @@ def initialize(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, k
         prepared = _container_arguments(run, cls, [*args, *kwargs.values()])
     else:
         prepared = _layer_arguments(run, given)
-    outcome = _construct(run, layer, cls, *prepared) if prepared else run.at_run_time([args, kwargs])
+    outcome = _construct(run, layer, cls, *prepared) if prepared else _not_built(run, cls, [args, kwargs])
     if isinstance(outcome, Unknown):
         nn.Module.__init__(layer)
         run.heap.replace(layer, outcome)
@@ -103,6 +103,13 @@ def initialize(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, k
     note_written(layer, {name: size.origin for name, size in given.items() if isinstance(size, Size)})
     if isinstance(dims, str):
         vars(layer)["_sc_dims"] = dims, None, run.site().place()
+
+
+def _not_built(run: "Run", cls: type, arguments: Any) -> Any:
+    unknown = next((leaf for leaf in leaves(arguments) if isinstance(leaf, Unknown)), None)
+    if unknown is None:
+        return run.unknown(f"the arguments of a {cls.__name__} are not followed")
+    return run.at_run_time([unknown])
 
 
 def _construct(run: "Run", layer: nn.Module, cls: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -233,7 +233,8 @@ class _FileCheck:
 
     def _script_coverage(self) -> Coverage | None:
         best, place = self._best(self.source.tree), Place(self.source.path, 1)
-        if not (self.source.has_main_guard or best.loss or best.has_called_layers):
+        has_a_loop = best.operations and any(isinstance(line, ast.For | ast.While) for line in self.source.tree.body)
+        if not (self.source.has_main_guard or best.loss or best.has_called_layers or has_a_loop):
             return None
         if _is_full(best) and best.operations:
             return Coverage("the script", "script", place, "fully")

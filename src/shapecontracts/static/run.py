@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..findings.finding import Finding
 from ..findings.sites import Site
-from ..findings.source import as_receiver, text_of
+from ..findings.source import as_receiver, excerpt_of
 from ..rules.fakes import Fakes
 from .assumptions import Assumptions
 from .frames import Frame, OverBudget, Progress, Scope
@@ -42,7 +42,7 @@ U = TypeVar("U", bound=Unknown)
 STEPS = 200_000  # for each run; a node of the syntax tree takes one
 STEPS_AFTER_FAILURE = 25_000  # a real run would end there, and most of what follows is unknown
 DEEPEST_CALL = 24
-_HINT = 'a shape hint where it is assigned would help, as in `x: Float[Tensor, "batch 3 h w"] = ...`'
+_HINT = 'a shape hint that names its axes would help, where it is assigned: `{}: Float[Tensor, "batch ..."] = ...`'
 
 
 class Run:
@@ -117,7 +117,7 @@ class Run:
 
     def callee_text(self) -> str:
         node = self.frame.node
-        return f"`{text_of(node.func)[-60:]}`" if isinstance(node, ast.Call) else "a call"
+        return f"`{excerpt_of(node.func)}`" if isinstance(node, ast.Call) else "a call"
 
     def argument_texts(self, parameters: list[str]) -> dict[str, str]:
         """How the running call spells each parameter's value."""
@@ -161,6 +161,11 @@ class Run:
         """Whether this is the body of the plain function that the run starts from, whose calls are real ones."""
         function = self.frame.function
         return len(self.frames) == 2 and function is not None and function.owner is None
+
+    @property
+    def is_building_a_model(self) -> bool:
+        constructors = (frame for frame in self.frames if frame.function and frame.function.name.endswith("__init__"))
+        return any(isinstance(frame.receiver, nn.Module) for frame in constructors)
 
     @property
     def may_go_deeper(self) -> bool:
@@ -342,7 +347,7 @@ class Run:
         result.may_guard |= is_measured(parts) or any(isinstance(part, Tensor) for part in parts)
         self.escape([*args, *kwargs.values()], f"it is passed to {self.callee_text()}, which is not followed")
         if any(isinstance(part, Tensor) for part in parts):
-            self._record(Loss(self.site().place(), result.cause.reason, result.cause.hint or _HINT))
+            self._record(Loss(self.site().place(), result.cause.reason, result.cause.hint or _HINT.format("y")))
         if len(self.frames) == 1:
             self.last_unfollowed = Loss(self.site().place(), result.cause.reason, result.cause.hint)
         unknown: Unknown = result
@@ -376,7 +381,11 @@ class Run:
         cause = unknown.cause
         subject = unknown.subject or (f"`{unknown.label}` is" if unknown.label else "a tensor is")
         self._record(
-            Loss(cause.site.place(), f"{subject} unknown, as {cause.reason}", cause.hint or _HINT),
+            Loss(
+                cause.site.place(),
+                f"{subject} unknown, as {cause.reason}",
+                cause.hint or _HINT.format(unknown.label or "x"),
+            ),
             unknown.born if is_assumed else None,
         )
         result = unknown.derived(self, Unknown)
@@ -406,4 +415,7 @@ class Run:
             self.has_wrong_rank |= failure.clash is None and bool(raises)
             if raises:
                 self.most_steps = min(STEPS, self.outcome.steps + STEPS_AFTER_FAILURE)
-        return self.lose("an operation fails for the sizes tried", failure.key)
+        self.operations += 1
+        proviso = " for the sizes tried" if self.probe.has_guessed else ""
+        subject = "an operation" if self.frame.node is None else f"`{excerpt_of(self.frame.node)}`"
+        return self.lose(f"{subject} {'may fail' if self.doubt else 'fails'}{proviso}", failure.key)

@@ -93,6 +93,30 @@ def test_samples_that_cannot_be_stacked(finds):
     finds(program, "2):", "2, collate_fn=list):")
 
 
+def test_samples_of_a_random_length(finds):
+    program = f"""{SETUP}
+    import random
+    class Texts(Dataset):
+        def __len__(self):
+            return 16
+        def __getitem__(self, index):
+            ids = torch.ones(random.randint(3, 20))
+            return ids
+    for batch in DataLoader(Texts(), 16):  # stack-size
+        pass
+    """
+    finding = finds(program, "return ids", "return F.pad(ids, (0, 20 - len(ids)))")
+    assert finding.message == "the DataLoader cannot stack samples whose axis 0 has a random size"
+
+
+def test_a_last_batch_of_one_sample(finds):
+    program = f"""{SETUP}
+    for x, y in DataLoader(pairs, 7):
+        nn.BatchNorm1d(3)(x)  # norm-batch
+    """
+    assert finds(program, "7):\n        nn", "7, drop_last=True):\n        nn").fix == "DataLoader(..., drop_last=True)"
+
+
 def test_a_dataset_that_pads_its_own_batches(is_quiet):
     is_quiet(f"""{SETUP}
     class Padded(Dataset):

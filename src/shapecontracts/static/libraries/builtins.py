@@ -99,11 +99,7 @@ def _slice(run: "Run", first: Any, *rest: Any) -> Any:
 @follows("builtins.range")
 def _range(run: "Run", first: Any, second: Any = MISSING, step: Any = 1) -> Any:
     start, stop = (0, first) if second is MISSING else (first, second)
-    builds_layers = any(
-        frame.function and frame.function.name.endswith("__init__") and isinstance(frame.receiver, nn.Module)
-        for frame in run.frames
-    )
-    if builds_layers and isinstance(stop, Unknown) and stop.cause.kind != "input":
+    if isinstance(stop, Unknown) and stop.cause.kind != "input" and run.is_building_a_model:
         start, stop = run.as_size(start, "count"), run.as_size(stop, "count")
     start, stop = as_number(run, start), as_number(run, stop)
     if is_plain([start, stop, step]):

@@ -122,6 +122,9 @@ class NamedTuple(Value):
     def __init__(self, cls: Any) -> None:
         self.cls = cls
 
+    def set_attribute(self, run: "Run", name: str, value: Any) -> None:
+        pass
+
     def call(self, run: "Run", args: Args, kwargs: Kwargs) -> Any:
         if MORE in kwargs or len(args) + len(kwargs) != len(self.cls._fields):
             return run.at_run_time([args, kwargs])

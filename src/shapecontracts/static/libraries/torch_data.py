@@ -12,10 +12,10 @@ from torch import Tensor
 from ...dims.display import as_tuple, count
 from ...findings.finding import Finding, Note, finding_at
 from ...findings.sites import Site
-from ...rules.operation import first_difference
+from ...rules.operation import Clash, first_difference
 from .. import kernels
 from ..marks import blank, marked, marks_of
-from ..sizes.failures import Failure, Remark
+from ..sizes.failures import Failure, LastBatch
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
 from ..values.base import LONGEST_SEQUENCE, MORE, Value, is_plain, leaves
@@ -198,6 +198,7 @@ class Loader(Value):
         return as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, any_index(run))
 
     def _batch(self, run: "Run", size: Any, is_last: bool) -> Any:
+        draws = len(run.probe.drawn)
         sample = self._sample(run)
         if size is None:
             return kernels.concrete(run, sample)
@@ -207,6 +208,8 @@ class Loader(Value):
         if _defines(dataset := run.current(self.dataset), "__getitems__"):
             samples = run.call_method(dataset, "__getitems__", run.series(any_index(run), size, may_be_empty=False))
             sample = as_series(run, run.iterate(samples)).typical()
+        elif self._stacks(run) and size > 1:
+            self._refuse_drawn_sizes(run, sample, run.probe.drawn[draws:])
         if self.collate_fn is None:
             batch = collated(run, sample, int(size))
         else:
@@ -214,44 +217,59 @@ class Loader(Value):
             batch = run.call(self.collate_fn, [samples])
         if is_last:
             text = f"only the last batch fails: it holds {count(size, 'sample')}, not {self.batch_size}"
-            note = Note(*self.site.place(), text)
-            remark = Remark(note, "DataLoader(..., drop_last=True), or the batch's own size in place of the constant")
+            remark = LastBatch(Note(*self.site.place(), text))
             for tensor in (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)):
                 marked(tensor, {*marks_of(tensor), remark})
         return batch
+
+    def _stacks(self, run: "Run") -> bool:
+        fetches_batches = _defines(run.current(self.dataset), "__getitems__")
+        return self.collate_fn is None and not fetches_batches and _collates_as_usual(run)
+
+    def _refuse_drawn_sizes(self, run: "Run", sample: Any, names: list[str]) -> None:
+        """`names` were drawn at random for this very sample."""
+        sizes = {run.probe.sizes[name] for name in names}
+        for tensor in leaves(kernels.concrete(run, sample)):
+            if isinstance(tensor, Tensor) and (axes := [at for at, size in enumerate(tensor.shape) if size in sizes]):
+                self._cannot_stack(run, None, axes[0], "samples whose axis {} has a random size".format)
+                return
 
     def _compare_first_samples(self, run: "Run", size: Any) -> None:
         """Samples of different shapes can't be stacked."""
         dataset = run.current(self.dataset)
         is_own = isinstance(dataset, list) or _defines(dataset, "__getitem__")
-        is_stacked = self.collate_fn is None and not _defines(dataset, "__getitems__") and _collates_as_usual(run)
-        if not is_stacked or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
+        if not self._stacks(run) or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
             return
         indices = range(min(size, _SAMPLES_COMPARED))
         samples = [kernels.concrete(run, leaves(run.item(dataset, index))) for index in indices]
         for index, sample in enumerate(samples):
             for first, other in zip(samples[0], sample, strict=False):
                 if isinstance(first, Tensor) and isinstance(other, Tensor) and first.shape != other.shape:
-                    self._cannot_stack(run, index, tuple(first.shape), tuple(other.shape))
+                    shapes = tuple(first.shape), tuple(other.shape)
+                    self._cannot_stack(run, first_difference(*shapes), (index, *shapes), _two_samples)
                     return
 
-    def _cannot_stack(self, run: "Run", index: int, *shapes: tuple[int, ...]) -> None:
+    def _cannot_stack(self, run: "Run", clash: Clash, facts: Any, in_words: Callable[[Any], str]) -> None:
         site = run.site()
 
-        def render(shapes: list[tuple[int, ...]]) -> Finding:
-            first, other = map(as_tuple, shapes)
-            message = f"the DataLoader cannot stack sample 0, {first}, with sample {index}, {other}"
+        def render(facts: Any) -> Finding:
+            message = f"the DataLoader cannot stack {in_words(facts)}"
             fix = "give the samples one shape, or pass a collate_fn that pads them or keeps them in a list"
             notes = [(self.site.place(), "it is made here")]
             return finding_at(site.span(), "stack-size", message, notes=notes, fix=fix)
 
-        run.fail(Failure("stack-size", first_difference(*shapes), shapes, render))
+        run.fail(Failure("stack-size", clash, facts, render))
 
     def parts(self) -> Iterable[Any]:
         return ()
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
         return True if getattr(kind, "dotted", "") == f"{_HOME}.DataLoader" else run.answering(None).is_a(run, kind)
+
+
+def _two_samples(facts: tuple[Any, ...]) -> str:
+    index, first, other = facts
+    return f"sample 0, {as_tuple(first)}, with sample {index}, {as_tuple(other)}"
 
 
 @follows(f"{_HOME}.DataLoader", takes_hidden=True)

@@ -19,11 +19,10 @@ class Premise(NamedTuple):
     sizes: tuple[int, ...]
 
 
-class Remark(NamedTuple):
-    """A mark on a tensor that tells why a failure with it is rare, as for a short last batch."""
+class LastBatch(NamedTuple):
+    """A mark on a tensor that comes from a loader's short last batch."""
 
     note: Note
-    fix: str
 
 
 @dataclass(eq=False)
@@ -54,10 +53,13 @@ class Failure:
 
 def worded(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | None:
     finding = _in_names(versions, probes)
-    remark = next((mark for mark in versions[0].marks if isinstance(mark, Remark)), None)
-    if finding is None or remark is None:
+    last = next((mark for mark in versions[0].marks if isinstance(mark, LastBatch)), None)
+    if finding is None or last is None:
         return finding
-    return dataclasses.replace(finding, notes=(remark.note, *finding.notes)[:2], fix=remark.fix)
+    fix = "DataLoader(..., drop_last=True)"
+    if versions[0].clash and finding.rule != "norm-batch":
+        fix += ", or the batch's own size in place of the constant"
+    return dataclasses.replace(finding, notes=(last.note, *finding.notes)[:2], fix=fix)
 
 
 def _in_names(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | None:

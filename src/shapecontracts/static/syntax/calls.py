@@ -49,11 +49,12 @@ def enter(run: "Run", function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _may_enter(run: "Run", function: Function, args: Args) -> bool:
-    """Recursion under an unknown condition has no end that we could see."""
+    """Recursion under an unknown condition, or into an unknown value, has no end that we could see."""
+    is_blind = bool(args) and isinstance(args[0], Unknown)
     receiver = args[0] if args and function.owner else None
     is_endless = any(
         frame.function is function
-        and frame.conditions < run.conditions
+        and (is_blind or frame.conditions < run.conditions)
         and (receiver is None or frame.receiver is receiver)
         for frame in run.frames
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
-from ...findings.source import text_of
+from ...findings.source import excerpt_of, text_of
 from ..calling import is_interpreted
 from ..frames import Loop, Stop
 from ..heap import UNCHANGED, Variables, tables_of
@@ -64,7 +64,7 @@ def _innermost(node: ast.expr) -> str:
     """`loader` for `enumerate(tqdm(loader))`."""
     while isinstance(node, ast.Call) and node.args and text_of(node.func).endswith(("enumerate", "tqdm", "iter")):
         node = node.args[0]
-    return text_of(node)[:60]
+    return excerpt_of(node)
 
 
 def repeat(run: "Run", items: Sequence[Any] | Series, body: Body, orelse: Callable[[], None] = lambda: None) -> None:

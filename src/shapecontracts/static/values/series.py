@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..heap import MISSING
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Value
-from .unknown import Number, Unknown
+from .unknown import Integer, Unknown
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -113,7 +113,7 @@ def all_items(run: "Run", value: Any) -> list[Any]:
     items = run.iterate(value)
     if isinstance(items, Series):
         return [items.typical(), items.make(Position.LAST)] if items.has_odd_last else [items.typical()]
-    return [run.number("it counts through a range")] if isinstance(items, range) and items else list(items)
+    return [run.unknown("it counts through a range", Integer)] if isinstance(items, range) and items else list(items)
 
 
 def as_series(run: "Run", items: Sequence[Any] | Series) -> Series:
@@ -137,7 +137,7 @@ def counter(run: "Run", start: Any, count: Any) -> Callable[[Position], Any]:
             return start
         if position is Position.LAST and is_whole(start) and is_whole(count):
             return start + count - 1
-        return run.unknown("it counts the rounds of a loop", Number, "#")
+        return run.unknown("it counts the rounds of a loop", Integer, "#")
 
     return index
 

@@ -24,6 +24,7 @@ INERT_ATTRIBUTES = frozenset("requires_grad grad data inplace training momentum 
 _LOGGING_METHODS = frozenset("debug info warning error log write format print add_text add_graph watch".split())
 _KEEP_INTEGERS = frozenset("add sub mul floordiv mod neg abs min max prod".split())
 _DEEPEST_FORMULA = 5
+_MOST_SIZES = 16
 
 
 class Undecided(Exception):
@@ -181,7 +182,12 @@ class Unknown(Value):
         changed = [self.receiver] if self.name in MUTATORS or not isinstance(self.receiver, Unknown) else []
         return run.not_followed([*changed, *args], kwargs, self)
 
-    def iterate(self, run: "Run") -> "Series":
+    def iterate(self, run: "Run") -> "Series | list[Any]":
+        is_a_list_of_sizes = self.cause.kind == "setting" and self.name != "shape" and run.is_building_a_model
+        if is_a_list_of_sizes and is_whole(count := run.as_size(self.length(run), "count")) and count < _MOST_SIZES:
+            items = [self._member(run, index) for index in range(count)]
+            run.heap.replace(self, tuple(items))
+            return items
         element = self._member(run, "[]")
         element.may_guard |= self.name == "shape"
         return run.series(element, self.length(run))
