@@ -1,6 +1,6 @@
-"""What the plugin adds to mypy, and how fast `check` is. Needs `pip install --no-deps torchtyc`.
+"""What the plugin adds to mypy, and `check` beside a peer. That needs `pip install --no-deps torchtyc`.
 
-Usage: static.py [with_mypy] [with_check] [with_torchtyc]
+Usage: static.py [with_mypy] [with_torchtyc]
 """
 
 import itertools
@@ -23,17 +23,17 @@ def run(folder, command, *arguments):
     return done.stdout
 
 
-def project(folder, programs, plugin=False, copies=1):
+def project(folder, programs, plugin=False):
     folder.mkdir()
-    for program, copy in itertools.product(programs, range(copies)):
-        (folder / f"{program.parent.name}_{program.stem}{copy}.py").write_text(program.read_text())
+    for program in programs:
+        (folder / f"{program.parent.name}_{program.stem}.py").write_text(program.read_text())
     (folder / "mypy.ini").write_text("[mypy]\n" + "plugins = shapecontracts.mypy\n" * plugin)
     return folder
 
 
 def recheck(folder):
     """Edits a size in one model, and asks the daemon again."""
-    model, widths = folder / "lenet_glyphs_fixed0.py", itertools.count(121)
+    model, widths = folder / "lenet_glyphs_fixed.py", itertools.count(121)
     source = model.read_text()
 
     def edit_and_check():
@@ -63,26 +63,15 @@ def seconds(folder, *command):
     return f"{time.perf_counter() - start:.1f}"
 
 
-def with_check(root):
-    cases = project(root / "cases", BUGS.glob("*/*.py"))
-    rows = [("`shapecontracts check`, 68 programs", seconds(cases, "shapecontracts", "check", "."))]
-    for copies in (0, 1, 10):
-        programs = sorted(BUGS.glob("*/fixed.py"))[: 20 if copies else 1]
-        folder = project(root / f"copies{copies}", programs, copies=copies or 1)
-        rows.append(
-            (f"`check`, {len(programs) * (copies or 1)} mended", seconds(folder, "shapecontracts", "check", "."))
-        )
-    print_table(["One run, start-up included", "Seconds"], rows)
-
-
 def with_torchtyc(root):
     cases = project(root / "peer", BUGS.glob("*/*.py"))
+    print(f"check on the 68 programs: {seconds(cases, 'shapecontracts', 'check', '--no-cache', '.')} s")
     print(f"torchtyc on the 68 programs: {seconds(cases, 'torchtyc', 'check', '--timeout', '3000', '.')} s")
 
 
 if __name__ == "__main__":
     print_machine()
     with tempfile.TemporaryDirectory() as root:
-        for part in (with_mypy, with_check, with_torchtyc):
+        for part in (with_mypy, with_torchtyc):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(Path(root))
