@@ -412,7 +412,7 @@ class Run:
             failure.choices, failure.shared = tuple(self.probe.choices), frozenset(self.probe.shared - self.probe.tied)
             failure.is_silent = not raises
             self.outcome.failures.append(failure)
-            self.has_wrong_rank |= failure.clash is None and bool(raises)
+            self.has_wrong_rank |= failure.is_about_axes and bool(raises)
             if raises:
                 self.most_steps = min(STEPS, self.outcome.steps + STEPS_AFTER_FAILURE)
         self.operations += 1

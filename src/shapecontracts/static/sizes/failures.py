@@ -46,6 +46,10 @@ class Failure:
     shared: frozenset[str] = frozenset()
 
     @property
+    def is_about_axes(self) -> bool:
+        return self.clash is None or self.rule == "no-such-axis"
+
+    @property
     def key(self) -> Hashable:
         """The same for the same failure in another run."""
         return self.site.node(), self.layer

@@ -146,7 +146,7 @@ class Search:
     def _other_choices(self, failure: Failure) -> Iterator[World]:
         """Each of the latest guesses changed alone, and then together."""
         known = self.run(0, self.world).probe.choices
-        is_about_axes = failure.clash is None or failure.rule == "no-such-axis"
+        is_about_axes = failure.is_about_axes
         counts = {name: known[name].options if is_about_axes else known[name].usual for name in failure.choices}
         for name in reversed(failure.choices[-_CHOICES_VARIED_ALONE:]):
             others = set(range(counts[name])) - {self.world.choices.get(name, 0)}
