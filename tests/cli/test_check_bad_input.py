@@ -7,6 +7,7 @@ from helpers import python, write
 
 from shapecontracts.cli import main
 from shapecontracts.findings.faults import RAISE_FAULTS
+from shapecontracts.static import checker
 from shapecontracts.static.syntax import statements
 
 BUG = "import torch\ntorch.zeros(2, 3) @ torch.zeros(4, 5)\n"
@@ -70,6 +71,12 @@ def test_a_file_that_reaches_torch_through_another(check):
 def test_a_spent_budget_is_told_without_asking(check):
     output = check({"a.py": "import torch\ndef f(n):\n    return n and f(n - 1) + f(n - 1)\ntorch.ones(f(20))"})[1]
     assert "a.py is followed not at all: it takes more than 200,000 steps" in output
+
+
+def test_a_files_spent_budget_is_told_once(check, monkeypatch):
+    monkeypatch.setattr(checker, "STEPS_FOR_HELPERS", 10)
+    functions = "".join(f"def make{index}():\n    return torch.ones(2) + 1\n" for index in range(5))
+    assert check({"a.py": f"import torch\n{functions}"}, "--no-cache")[1].count("its file has taken 10 steps") == 1
 
 
 def test_a_fault_of_ours_is_a_note_and_the_rest_is_checked(check, monkeypatch):

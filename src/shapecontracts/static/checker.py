@@ -29,7 +29,8 @@ from .sizes.words import shape_in_words
 from .source import Source
 from .syntax.calls import plan_of
 
-STEPS_FOR_A_FILE = 3_000_000
+STEPS_FOR_A_FILE = 2_000_000
+STEPS_FOR_HELPERS = 300_000  # such as the dozens of functions that each build a variant of one model
 _PATIENCE_WITH_A_SCRIPT = 300_000
 _PATIENCE_WITH_A_FUNCTION = 100_000
 _PATIENCE_WITH_A_LARGE_FILE = 20_000  # for each further function, once its functions have taken their patience once
@@ -58,6 +59,7 @@ class _FileCheck:
         self.really_passed: set[ast.AST] = set()  # the expressions that worked in the script's own run
         self.annotated: set[ast.AST | None] = set()
         self.steps = 0  # of the calls that we have made up
+        self.spent_budgets: set[int] = set()
         self.lines = source.text.split("\n")
 
     def fill_report(self) -> None:
@@ -128,16 +130,20 @@ class _FileCheck:
         return _PATIENCE_WITH_A_FUNCTION if self.steps < _PATIENCE_WITH_A_FUNCTION else _PATIENCE_WITH_A_LARGE_FILE
 
     def _check(self, entry: Entry) -> Run | None:
-        if self.steps > STEPS_FOR_A_FILE:
-            self._cut_short(entry, f"its file takes more than {STEPS_FOR_A_FILE:,} steps")
+        is_a_helper = not entry.is_forward and entry.node not in self.annotated
+        budget = STEPS_FOR_HELPERS if is_a_helper else STEPS_FOR_A_FILE
+        if self.steps > budget:
+            reason = f"its file has taken {budget:,} steps, so other functions may go unchecked too"
+            self._cut_short(entry, reason, is_news=budget not in self.spent_budgets)
+            self.spent_budgets.add(budget)
             return None
         with self._guard(entry):
             return self._search(entry)
         return None
 
-    def _cut_short(self, entry: Entry, reason: str) -> None:
+    def _cut_short(self, entry: Entry, reason: str, is_news: bool = True) -> None:
         node = entry.node or self.source.tree
-        loss = Loss(Place(self.source.path, getattr(node, "lineno", 1)), reason, is_cut_short=True)
+        loss = Loss(Place(self.source.path, getattr(node, "lineno", 1)), reason, is_cut_short=is_news)
         self.progress.setdefault(node, []).append(Progress(self.source, node, loss=loss))
 
     def _search(self, entry: Entry) -> Run:
