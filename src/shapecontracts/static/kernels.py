@@ -115,7 +115,8 @@ def _operate_on_known(run: "Run", name: str, function: Callable[..., Any], args:
 
 def _kept_by_squeeze(args: Args, kwargs: Kwargs) -> tuple[int, ...]:
     """If one of these is a probe, the real size may be 1."""
-    shape, dim = args[0].shape if args else (), kwargs.get("dim", args[1] if len(args) > 1 else None)
+    shape = args[0].shape if args else ()
+    dim = kwargs.get("dim", args[1] if len(args) > 1 else None)
     return tuple(shape) if dim is None or not shape else tuple(shape[axis] for axis in leaves(dim))
 
 

@@ -39,10 +39,8 @@ def failed_assert(run: "Run", test: ast.Compare, left: Any, right: Any) -> None:
         return finding_at(site.span(), "assert-shape", message)
 
     sides = [tuple(side) if isinstance(side, list | tuple) else side for side in (left, right)]
-    run.fail(
-        Failure("assert-shape", first_difference(tuple(leaves(left)), tuple(leaves(right))), sides, render),
-        (AssertionError,),
-    )
+    clash = first_difference(tuple(leaves(left)), tuple(leaves(right)))
+    run.fail(Failure("assert-shape", clash, sides, render), (AssertionError,))
 
 
 def usual_input(model: nn.Module, given: Tensor) -> Layout | None:

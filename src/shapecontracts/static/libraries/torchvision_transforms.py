@@ -68,7 +68,8 @@ def _sides(run: "Run", value: Any) -> tuple[Any, Any] | None:
 
 def _remade(run: "Run", like: Tensor, shape: Any, dtype: torch.dtype | None = None) -> Any:
     made = kernels.operate(run, "empty", torch.empty, [tuple(shape)], {"dtype": dtype or like.dtype})
-    return marked(made, marks_of(like) - ({ANY_DTYPE} if dtype else set())) if isinstance(made, Tensor) else made
+    marks = marks_of(like) - {ANY_DTYPE} if dtype else marks_of(like)
+    return marked(made, marks) if isinstance(made, Tensor) else made
 
 
 def _with_sides(run: "Run", value: Any, height: Any, width: Any) -> Any:

@@ -179,9 +179,7 @@ class _Rounds:
     def _over_rest(self, items: Sequence[Any]) -> None:
         run = self.run
         changed = (holder for holder, _, _ in run.heap.capture(self.loop.round_mark).slots.values())
-        lengths = [
-            (holder, len(holder)) for holder in changed if type(holder) is list and run.current(holder) is holder
-        ]
+        lengths = [(one, len(one)) for one in changed if type(one) is list and run.current(one) is one]
         self.settle(as_series(run, items).typical, is_sure=True)
         if self.exits:
             return

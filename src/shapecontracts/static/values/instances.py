@@ -182,9 +182,7 @@ class Instance(Value):
         dotted = getattr(kind, "dotted", "")
         if self.cls and self.cls.derives_from(dotted):
             return True
-        is_plain = (
-            self.cls is not None and not self.cls.library_bases and not self.cls.derives_from("typing.NamedTuple")
-        )
+        is_plain = self.cls and not self.cls.library_bases and not self.cls.derives_from("typing.NamedTuple")
         is_container = dotted.startswith("builtins.") or dotted.endswith((".Dict", ".List", ".Mapping", ".Sequence"))
         return False if dotted == "torch.Tensor" or (is_plain and is_container) else None
 
