@@ -29,6 +29,7 @@ class Source:
     text: str
     tree: ast.Module
     _bindings: dict[ast.AST, dict[str, list[ast.stmt]]] = field(default_factory=dict)
+    _changes: dict[str, bool] = field(default_factory=dict)
     _definitions: dict[str, ast.stmt | None] = field(default_factory=dict)
 
     @property
@@ -73,11 +74,28 @@ class Source:
             names.update(*(self._variables_used[statement] for statement in more))
         return [statement for statement in self.tree.body if statement in found]
 
+    def may_change(self, name: str) -> bool:
+        """Whether a function or the main block may change a global, so that the import alone doesn't tell its value."""
+        if name not in self._changes:
+            mentioning = (function for function, text in self._functions if name in text or not name.isascii())
+            is_changed = any(name in outer_names_changed_by(function) for function in mentioning)
+            self._changes[name] = is_changed or name in self._changed_at_top_level
+        return self._changes[name]
+
     @functools.cached_property
-    def changed_names(self) -> frozenset[str]:
-        """Globals that a function or the main block may change, so that the import alone doesn't tell their value."""
-        functions = (node for node in ast.walk(self.tree) if isinstance(node, Function))
-        names = {name for function in functions for name in outer_names_changed_by(function)}
+    def _functions(self) -> list[tuple[Function, str]]:
+        """Each with its text, which is far quicker to search than its tree."""
+        lines, found = self.text.split("\n"), []
+        scopes: list[ast.AST] = [self.tree]
+        while scopes:
+            inner = [statement for statement in _statements(scopes.pop()) if isinstance(statement, DEFINITIONS)]
+            scopes += inner
+            found += [function for function in inner if isinstance(function, Function)]
+        return [(function, "".join(lines[function.lineno - 1 : function.end_lineno])) for function in found]
+
+    @functools.cached_property
+    def _changed_at_top_level(self) -> frozenset[str]:
+        names: set[str] = set()
         for statement in self.tree.body:
             roots = {path[0] for path in changed_paths(statement)} if not isinstance(statement, DEFINITIONS) else set()
             if is_main_guard(statement):

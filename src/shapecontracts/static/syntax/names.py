@@ -79,7 +79,7 @@ def _global(run: "Run", scope: Scope, name: str) -> Any:
         scope.names[name] = at_import(run, scope, lambda: imported(run, definition, name)[name])
     elif isinstance(definition, DEFINITIONS):
         scope.names[name] = run.define(definition, scope)
-    elif name in source.changed_names:
+    elif source.may_change(name):
         scope.names[name] = _changed(run, name)
     else:
         with detours.costed(run, source, name) as is_worth_it:
@@ -101,8 +101,8 @@ def _follow_statements_behind(run: "Run", scope: Scope, name: str) -> None:
             continue
         with contextlib.suppress(Stop):
             run.execute([statement])
-    for changed in source.changed_names & scope.names.keys():
-        if source.definition(changed) is None:
+    for changed in list(scope.names):
+        if source.definition(changed) is None and source.may_change(changed):
             scope.names[changed] = _changed(run, changed)
 
 

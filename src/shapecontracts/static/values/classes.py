@@ -107,7 +107,7 @@ class Class(Value):
             return run.unknown(f"`{name}` is defined in several ways")
         if isinstance(statement, FunctionNode | ast.ClassDef):
             return run.define(statement, self.scope, self)
-        if self.node.name in source.changed_names and not run.scope_of(source).is_script:
+        if source.may_change(self.node.name) and not run.scope_of(source).is_script:
             return run.unknown(f"`{self.node.name}.{name}` is changed elsewhere")
         value = getattr(statement, "value", None)
         targets = getattr(statement, "targets", [getattr(statement, "target", None)])
