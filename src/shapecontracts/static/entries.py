@@ -12,12 +12,12 @@ from ..findings.finding import Place
 from ..findings.source import Function as FunctionNode
 from ..rules.constructors import parameters_of
 from .declared import Maker, given_sizes, written_parameters
-from .frames import Dead, OverBudget, Progress, Scope, Stop
+from .frames import STEPS, Dead, OverBudget, Progress, Scope, Stop
 from .heap import Variables
 from .hints import NONE, OfClass, hints_of, read_hint, sole_arm
 from .marks import TooLarge
 from .report import Loss
-from .run import STEPS, Run
+from .run import Run
 from .sizes.size import is_whole
 from .source import changed_paths, stored_names
 from .syntax.calls import plan_of, run_function

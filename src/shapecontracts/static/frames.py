@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from .declared import DeclaredCall
     from .values.functions import Function
 
+STEPS = 200_000  # for each run; a node of the syntax tree takes one
+STEPS_AFTER_FAILURE = 25_000  # a real run would end there, and most of what follows is unknown
+
 
 class Stop(Exception):
     """This path goes no further. After a return, a break or a continue, its state is kept where that leads."""

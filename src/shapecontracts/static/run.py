@@ -4,8 +4,8 @@ import ast
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,35 +14,29 @@ from ..findings.finding import Finding
 from ..findings.sites import Site
 from ..findings.source import as_receiver, excerpt_of
 from ..rules.fakes import Fakes
+from . import losses, unknowns
 from .assumptions import Assumptions
-from .frames import Frame, OverBudget, Progress, Scope
+from .frames import STEPS, Frame, OverBudget, Progress, Scope
 from .heap import MISSING, WHOLE, Heap, Slot
 from .marks import DTYPE_MARKS, marks_of
 from .memo import Memo
 from .project import Project
 from .report import Loss
-from .sizes.failures import Failure
 from .sizes.probes import Probe
 from .sizes.search import Outcome
-from .sizes.size import is_measured
 from .source import Source
 from .syntax import branches, calls, definitions, detours, expressions, names, statements
 from .values.answering import answering
-from .values.base import MORE, Args, Kwargs, Value, leaves
+from .values.base import MORE, Args, Kwargs, Value
 from .values.instances import blank_instance
 from .values.joining import Joiner
 from .values.modules import External
 from .values.series import Series
 from .values.tensors import Device, as_number, is_device
-from .values.unknown import Cause, Number, Spread, Unknown
+from .values.unknown import Number, Spread, Unknown
 from .watching import StaticWatcher
 
-U = TypeVar("U", bound=Unknown)
-
-STEPS = 200_000  # for each run; a node of the syntax tree takes one
-STEPS_AFTER_FAILURE = 25_000  # a real run would end there, and most of what follows is unknown
 DEEPEST_CALL = 24
-_HINT = 'a shape hint that names its axes would help, where it is assigned: `{}: Float[Tensor, "batch ..."] = ...`'
 
 
 class Run:
@@ -289,133 +283,15 @@ class Run:
 
     # What is unknown
 
-    def unknown(self, reason: str, kind: type[U] | Any = Unknown, tag: str = "", hint: str = "") -> U | Any:
-        return kind(Cause(reason, self.site(), hint=hint), self.here() + tag, self.outcome.steps)
-
-    def number(self, reason: str, tag: str = "") -> Unknown:
-        number: Unknown = self.unknown(reason, Number, tag)
-        return number
-
-    def harmless(self, reason: str, involved: Args | None = None) -> Unknown:
-        """Something unknown that changes nothing when it is called, such as a logger."""
-        unknown: Unknown = self.unknown(reason)
-        parts = leaves(involved)
-        unknown.is_harmless = True
-        unknown.may_guard = is_measured(parts) or any(getattr(part, "may_guard", False) for part in parts)
-        return unknown
-
-    def made_up(self, name: str, kind: Any, cls: type[Unknown] = Unknown) -> Unknown:
-        """An argument of a call that we have made up."""
-        key = name if kind == "setting" else f"<{name}>"
-        unknown = cls(Cause(f"no call that we could follow gives `{name}`", self.site(), kind), key, 0)
-        unknown.label = name
-        return unknown
-
-    def default(self, value: Any, name: str) -> Any:
-        """A default, unless the call is made up and a failure is being tried without its defaults."""
-        if not self.is_made_up:
-            return value
-        if name in self.probe.world.refused_defaults:
-            required = self.made_up(name, "setting")
-            required.may_be_none = False
-            return required
-        self.outcome.defaults.add(name)
-        if not all(isinstance(leaf, int) for leaf in leaves(value)):
-            return value
-        self.outcome.used_defaults = True
-        if not self.probe.world.forgets_defaults:
-            return value
-        if isinstance(value, list | tuple):
-            return type(value)(self.default(item, f"{name}[{index}]") for index, item in enumerate(value))
-        return self.made_up(name, "setting", Number)
-
-    def at_run_time(self, involved: Args, kind: type[Unknown] = Unknown) -> Unknown:
-        """Something computed from these values, which only a real run can tell."""
-        parts = [self.current(leaf) for leaf in leaves(involved)]
-        unknowns = [part for part in parts if isinstance(part, Unknown)]
-        result: Unknown = unknowns[0].derived(self, kind) if unknowns else self.unknown("it depends on the data", kind)
-        result.may_guard = any(unknown.may_guard for unknown in unknowns) or is_measured(parts)
-        return result
-
-    def not_followed(self, args: Args, kwargs: Kwargs, callee: Unknown | None = None) -> Unknown:
-        """The result of a call that we can't follow. It may have changed all that it can reach."""
-        reason, parts = f"{self.callee_text()} is not followed", leaves([args, kwargs])
-        result = self.unknown(reason) if callee is None else callee.derived(self, Unknown)
-        if result.cause.kind != "other":  # what a made-up argument returns is nothing that we could make up
-            result.cause = Cause(reason, self.site())
-        result.born = self.outcome.steps
-        result.may_guard |= is_measured(parts) or any(isinstance(part, Tensor) for part in parts)
-        self.escape([*args, *kwargs.values()], f"it is passed to {self.callee_text()}, which is not followed")
-        if any(isinstance(part, Tensor) for part in parts):
-            self._record(Loss(self.site().place(), result.cause.reason, result.cause.hint or _HINT.format("y")))
-        if len(self.frames) == 1:
-            self.last_unfollowed = Loss(self.site().place(), result.cause.reason, result.cause.hint)
-        unknown: Unknown = result
-        return unknown
-
-    def spoil(self, value: Any, reason: str) -> None:
-        """The object may have been changed in ways that we haven't followed."""
-        if not isinstance(self.current(value), Unknown):
-            unknown = self.unknown(reason)
-            unknown.may_guard = True
-            self.heap.replace(self.current(value), unknown)
-
-    def escape(self, values: Iterable[Any], reason: str) -> None:
-        """Code that we don't follow has got hold of these. It may change all they hold, but hardly a tensor's shape."""
-        waiting, seen = list(values), set()
-        while waiting:
-            value = self.current(waiting.pop())
-            if id(value) not in seen and not isinstance(value, int | float | str | Tensor | None):
-                seen.add(id(value))
-                waiting += answering(value).escaped(self, reason)
-
-    def lose(self, reason: str, failure: Hashable = None) -> Unknown:
-        """A tensor whose shape is lost here."""
-        self._record(Loss(self.site().place(), reason))
-        unknown = Unknown(Cause(reason, self.site(), failure=failure), self.here(), self.outcome.steps)
-        unknown.is_tensor = True
-        return unknown
-
-    def lose_to(self, unknown: Unknown, is_assumed: bool = False) -> Unknown:
-        """The result of an operation on an unknown tensor. An assumption is no loss to a call that was given it."""
-        cause = unknown.cause
-        subject = unknown.subject or (f"`{unknown.label}` is" if unknown.label else "a tensor is")
-        self._record(
-            Loss(
-                cause.site.place(),
-                f"{subject} unknown, as {cause.reason}",
-                cause.hint or _HINT.format(unknown.label or "x"),
-            ),
-            unknown.born if is_assumed else None,
-        )
-        result = unknown.derived(self, Unknown)
-        result.cause, result.is_tensor, result.is_harmless = cause._replace(kind="other"), True, False
-        return result
-
-    def _record(self, loss: Loss, born: int | None = None) -> None:
-        self.losses += born is None
-        for frame in reversed(self.frames):
-            if frame.is_aside:
-                return
-            if frame.progress and not frame.progress.loss and (born is None or frame.born < born):
-                frame.progress.loss = loss
-
-    def fail(self, failure: Failure, raises: tuple[type, ...] = (RuntimeError,), site: Site | None = None) -> Unknown:
-        """`raises`: the exceptions that a real run might give. None for a silent mistake."""
-        self.mishaps += 1
-        failure.site = site or self.site()
-        is_caught = any(issubclass(error, self.caught) for error in raises)
-        if not self.doubt and not is_caught and not self.outcome.failure_like(failure):
-            home = next((f for f in reversed(self.frames) if f.source is self.source and f.node), self.frames[0])
-            failure.home = Site(self.source.path, home.node or self.source.tree)
-            failure.conditions, failure.is_certain = self.conditions, not self.probe.has_guessed
-            failure.choices, failure.shared = tuple(self.probe.choices), frozenset(self.probe.shared - self.probe.tied)
-            failure.is_silent = not raises
-            self.outcome.failures.append(failure)
-            self.has_wrong_rank |= failure.is_about_axes and bool(raises)
-            if raises:
-                self.most_steps = min(STEPS, self.outcome.steps + STEPS_AFTER_FAILURE)
-        self.operations += 1
-        proviso = " for the sizes tried" if self.probe.has_guessed else ""
-        subject = "an operation" if self.frame.node is None else f"`{excerpt_of(self.frame.node)}`"
-        return self.lose(f"{subject} {'may fail' if self.doubt else 'fails'}{proviso}", failure.key)
+    unknown = unknowns.unknown
+    number = unknowns.number
+    harmless = unknowns.harmless
+    made_up = unknowns.made_up
+    default = unknowns.default
+    at_run_time = unknowns.at_run_time
+    not_followed = unknowns.not_followed
+    spoil = unknowns.spoil
+    escape = unknowns.escape
+    lose = losses.lose
+    lose_to = losses.lose_to
+    fail = losses.fail
