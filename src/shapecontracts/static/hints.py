@@ -14,6 +14,7 @@ from ..findings.errors import ContractError
 from ..findings.source import parse_quietly, text_of
 from .allowed import torch_object
 from .frames import Scope
+from .values.base import dotted_of
 from .values.classes import Class
 from .values.functions import Function, is_generator
 from .values.modules import Alias, External
@@ -34,7 +35,7 @@ class OfClass(Plain):
 
 def category(value: object) -> Any:
     """The jaxtyping category that a name stands for."""
-    home, _, name = getattr(value, "dotted", "").partition(".")
+    home, _, name = dotted_of(value).partition(".")
     found = getattr(jaxtyping, name, None) if home == "jaxtyping" else None
     return found if is_category(found) else None
 
@@ -96,7 +97,7 @@ class _Reader:
         if name == "typing.Annotated":
             for part in parts[1:]:
                 if isinstance(part, ast.Call) and part.args:
-                    if getattr(self.run.aside(part.func, self.scope), "dotted", "") == "shapecontracts.shape":
+                    if dotted_of(self.run.aside(part.func, self.scope)) == "shapecontracts.shape":
                         dtype = [*part.args[1:], *(keyword.value for keyword in part.keywords)]
                         dims = self.run.aside(part.args[0], self.scope)
                         return self._array(parts[0], dims, self._dtypes(dtype[0]) if dtype else None, text)
@@ -125,10 +126,7 @@ class _Reader:
     def _dtypes(self, node: ast.expr) -> Dtypes | None:
         value = self.run.aside(node, self.scope)
         plain = {"builtins.float": float, "builtins.int": int, "builtins.bool": bool}
-        options = [
-            category(v) or plain.get(getattr(v, "dotted", "")) or v
-            for v in (value if type(value) is tuple else [value])
-        ]
+        options = [category(v) or plain.get(dotted_of(v)) or v for v in (value if type(value) is tuple else [value])]
         return from_option(options) if all(isinstance(option, type | torch.dtype) for option in options) else None
 
 

@@ -12,6 +12,7 @@ from ..findings.sites import Site
 from .declared import written_parameters
 from .hints import category, hints_of
 from .run import Run
+from .values.base import dotted_of
 from .values.functions import Function
 
 Texts = dict[object, ast.Constant]
@@ -68,7 +69,7 @@ def _is_defined_name(run: Run, node: ast.expr) -> bool:
 
 
 def _reader_of(head: object, texts: Texts) -> tuple[object, Callable[[str], object]]:
-    name = getattr(head, "dotted", "")
+    name = dotted_of(head)
     if name.startswith("shapecontracts.nn."):
         return "dims", parse_signature
     # jaxtyping on its own takes JAX's "?" and any code in braces.

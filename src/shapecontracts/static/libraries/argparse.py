@@ -12,7 +12,7 @@ from ...findings.finding import finding_at
 from ...findings.sites import Site
 from ..sizes.size import Origin, written
 from ..source import Source
-from ..values.base import Value, is_plain, leaves
+from ..values.base import Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
 from ..values.series import listed
 from ..values.unknown import Unknown
@@ -50,7 +50,7 @@ class Option(Value):
     def action(self) -> str:
         """Empty for one of the user's own."""
         action = self.settings.get("action", "store")
-        return action if isinstance(action, str) else getattr(action, "dotted", "")
+        return action if isinstance(action, str) else dotted_of(action)
 
     @property
     def is_required(self) -> bool:
@@ -67,7 +67,7 @@ class Option(Value):
         if self.is_required:
             return self._guess(run)
         value = self.settings.get("default", _FLAG_DEFAULTS.get(self.action))
-        if getattr(value, "dotted", "") == "argparse.SUPPRESS":
+        if dotted_of(value) == "argparse.SUPPRESS":
             return run.unknown(f"`{self.name}` has no default")
         return run.default(self.converted(run, value) if isinstance(value, str) else value, self.dest)
 
@@ -232,7 +232,7 @@ def _given(run: "Run", options: list[Option], words: list[str], complains: bool)
 
 
 def _check_type(option: Option, given: Any) -> None:
-    convert = {"builtins.int": int, "builtins.float": float}.get(getattr(option.settings.get("type"), "dotted", ""))
+    convert = {"builtins.int": int, "builtins.float": float}.get(dotted_of(option.settings.get("type")))
     for text in leaves(given):
         try:
             if convert and isinstance(text, str):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..values.base import Value
+from ..values.base import Value, dotted_of
 from ..values.series import listed
 from ..values.unknown import Integer
 from .numpy import array_of
@@ -46,7 +46,7 @@ class Space(Value):
         return self.n if name == "n" and self.n else run.harmless(f"`{name}` of a space is not followed")
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        home, _, name = getattr(kind, "dotted", "").rpartition(".")
+        home, _, name = dotted_of(kind).rpartition(".")
         if not home.startswith("gymnasium.spaces"):
             return run.answering(None).is_a(run, kind)
         return name in ("Space", "Box" if self.n is None else "Discrete")

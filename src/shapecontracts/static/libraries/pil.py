@@ -9,7 +9,7 @@ import torch
 from ..marks import ANY_DTYPE, blank
 from ..sizes.size import is_whole
 from ..values.arrays import Array
-from ..values.base import Handler, Value
+from ..values.base import Handler, Value, dotted_of
 from ..values.unknown import Cause, Integer, Unknown
 from .registry import follows, harmless
 
@@ -82,7 +82,7 @@ class Image(Value):
         return self.changed() if expand is False else of_unknown_size(run, self.channels)
 
     def call_transpose(self, run: "Run", method: Any) -> Any:
-        is_a_flip = "FLIP" in getattr(method, "dotted", "")
+        is_a_flip = "FLIP" in dotted_of(method)
         return self.changed() if is_a_flip else of_unknown_size(run, self.channels)
 
     def escaped(self, run: "Run", reason: str) -> Any:
@@ -91,7 +91,7 @@ class Image(Value):
     def is_a(self, run: "Run", kind: Any) -> bool | None:
         if self.may_be_other:
             return None
-        return getattr(kind, "dotted", "") == "PIL.Image.Image" or run.answering(None).is_a(run, kind)
+        return dotted_of(kind) == "PIL.Image.Image" or run.answering(None).is_a(run, kind)
 
     def joined(self, run: "Run", other: "Image") -> Any:
         own = self.channels, self.height, self.width

@@ -18,7 +18,7 @@ from ..marks import blank, marked, marks_of
 from ..sizes.failures import Failure, LastBatch
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
-from ..values.base import LONGEST_SEQUENCE, MORE, Value, is_plain, leaves
+from ..values.base import LONGEST_SEQUENCE, MORE, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
 from ..values.series import Position, Series, as_series, listed
 from ..values.unknown import Integer, Text, Unknown
@@ -264,7 +264,7 @@ class Loader(Value):
         return ()
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        return True if getattr(kind, "dotted", "") == f"{_HOME}.DataLoader" else run.answering(None).is_a(run, kind)
+        return True if dotted_of(kind) == f"{_HOME}.DataLoader" else run.answering(None).is_a(run, kind)
 
 
 def _two_samples(facts: tuple[Any, ...]) -> str:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .. import kernels
 from ..marks import blank, marked, marks_of
 from ..sizes.size import is_whole
-from ..values.base import Args, Kwargs, Value
+from ..values.base import Args, Kwargs, Value, dotted_of
 from ..values.series import Series, all_items
 from .registry import follows
 
@@ -38,7 +38,7 @@ class Packed(Value):
         return [self.get_data(run), *(run.unknown("it depends on the lengths", tag=str(index)) for index in range(3))]
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        dotted = getattr(kind, "dotted", "")
+        dotted = dotted_of(kind)
         return dotted.endswith("PackedSequence") if dotted.startswith("torch.") else None
 
     def fed_to(self, run: "Run", layer: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..frames import Dead, Stop
 from ..heap import UNCHANGED
 from ..source import stored_names
+from ..values.base import dotted_of
 from ..values.joining import Joiner
 from ..values.unknown import Unknown
 from .names import store
@@ -204,7 +205,7 @@ class _Other(Exception):
 def exception_classes(value: Any) -> list[type]:
     if isinstance(value, tuple):
         return [cls for item in value for cls in exception_classes(item)]
-    dotted = getattr(value, "dotted", "")
+    dotted = dotted_of(value)
     builtin = getattr(builtins, dotted.removeprefix("builtins."), None)
     if isinstance(builtin, type):
         return [builtin]

@@ -7,6 +7,7 @@ from ...findings.sites import Site
 from ...findings.source import Function as FunctionNode
 from ..frames import Scope
 from ..sizes.size import Origin, Size, written
+from ..values.base import dotted_of
 from ..values.classes import Class
 from ..values.functions import Function
 from .names import at_import
@@ -89,7 +90,7 @@ def _defaults(run: "Run", arguments: ast.arguments, scope: Scope) -> dict[str, A
 def _class(run: "Run", node: ast.ClassDef, scope: Scope) -> Class:
     bases = [run.aside(base.value if isinstance(base, ast.Subscript) else base, scope) for base in node.bases]
     cls = Class(node, scope, bases)
-    cls.is_record = any(getattr(base, "dotted", "") == "typing.NamedTuple" for base in bases)
+    cls.is_record = any(dotted_of(base) == "typing.NamedTuple" for base in bases)
     for decorator in node.decorator_list:  # any other is taken to register the class and hand it back
         name, options = _read_decorator(run, decorator, scope)
         cls.is_record |= name.endswith("dataclasses.dataclass")

@@ -12,7 +12,7 @@ from .. import allowed, kernels
 from ..marks import ANY_DTYPE, all_marks, blank, marked, marks_of
 from ..sizes.size import is_whole
 from ..watching import STEPS_PER_OPERATION
-from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, leaves
+from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, dotted_of, leaves
 from .containers import product, shape_of
 from .plain import python_operator
 from .series import Series
@@ -144,7 +144,7 @@ class Array(Value):
     def is_a(self, run: "Run", kind: Any) -> bool | None:
         if self.may_be_tensor or not self.tensor.dim():
             return None
-        return getattr(kind, "dotted", "") == "numpy.ndarray" or run.answering(None).is_a(run, kind)
+        return dotted_of(kind) == "numpy.ndarray" or run.answering(None).is_a(run, kind)
 
     def joined(self, run: "Run", other: "Array") -> Any:
         tensor = run.join_all([self.tensor, other.tensor])
@@ -155,7 +155,7 @@ class Array(Value):
 
 def dtype_name(value: Any) -> str | None:
     """From `np.float32`, "float32" or `float`."""
-    name = value if isinstance(value, str) else getattr(value, "dotted", "")
+    name = value if isinstance(value, str) else dotted_of(value)
     return DTYPES.get(name.rpartition(".")[2])
 
 

@@ -168,6 +168,11 @@ class Handler(Value):
         return (self.receiver,)
 
 
+def dotted_of(value: object) -> str:
+    """The full name of something of a library's, such as "torch.Tensor". Empty for any other value."""
+    return getattr(value, "dotted", "")
+
+
 def leaves(value: Any, depth: int = 6) -> list[Any]:
     """What a value holds, through Python's containers. A container that is too deep or too large counts as a leaf."""
     if isinstance(value, slice):

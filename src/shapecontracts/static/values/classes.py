@@ -15,7 +15,7 @@ from ..heap import MISSING, Variables
 from ..libraries import registry
 from ..sizes.size import Origin, written
 from ..source import attributes_used, changed_paths
-from .base import MORE, Args, Kwargs, Value
+from .base import MORE, Args, Kwargs, Value, dotted_of
 from .functions import Bound, Function
 from .unknown import INERT_ATTRIBUTES, Spread, Unknown
 
@@ -64,10 +64,10 @@ class Class(Value):
     @functools.cached_property
     def library_bases(self) -> list[Any]:
         others = (base for base in self.lineage if not isinstance(base, Class))
-        return [base for base in others if getattr(base, "dotted", "") not in _EMPTY_BASES]
+        return [base for base in others if dotted_of(base) not in _EMPTY_BASES]
 
     def derives_from(self, dotted: str) -> bool:
-        return any(getattr(base, "dotted", "") == dotted for base in self.lineage)
+        return any(dotted_of(base) == dotted for base in self.lineage)
 
     def defines(self, name: str) -> bool:
         return any(isinstance(base, Class) and name in base.scope.source.bindings(base.node) for base in self.lineage)
@@ -143,7 +143,7 @@ class Class(Value):
     def attribute(self, run: "Run", name: str) -> Any:
         if name == "__name__":
             return self.node.name
-        is_enum = any(getattr(base, "dotted", "").startswith("enum.") for base in self.library_bases)
+        is_enum = any(dotted_of(base).startswith("enum.") for base in self.library_bases)
         found = MISSING if is_enum else self.member(run, name, None)
         inherited = (f"{base.dotted}.{name}" for base in self.library_bases if hasattr(base, "dotted"))
         if found is MISSING and (dotted := next(filter(registry.is_followed, inherited), None)):
@@ -158,7 +158,7 @@ class Class(Value):
         return self
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        return True if getattr(kind, "dotted", "") == "builtins.type" else run.answering(None).is_a(run, kind)
+        return True if dotted_of(kind) == "builtins.type" else run.answering(None).is_a(run, kind)
 
     def joined(self, run: "Run", other: "Class") -> Any:
         return self if self.node is other.node and self.scope is other.scope else None

@@ -11,7 +11,7 @@ from ...findings.finding import Finding, finding_at
 from ..heap import MISSING
 from ..sizes.failures import Failure
 from ..sizes.size import Origin, is_whole, written
-from .base import LONGEST_SEQUENCE, Args, Value, is_plain
+from .base import LONGEST_SEQUENCE, Args, Value, dotted_of, is_plain
 from .plain import Native, is_too_large, natively
 from .series import Series, all_items, all_known, listed
 from .unknown import Number, Unknown, formula
@@ -138,7 +138,7 @@ class ShapeOf(Sequence):
         return product(run, self.value)
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        return True if getattr(kind, "dotted", "") == "torch.Size" else super().is_a(run, kind)
+        return True if dotted_of(kind) == "torch.Size" else super().is_a(run, kind)
 
 
 def product(run: "Run", factors: Iterable[Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from .base import Handler, Value, is_plain
+from .base import Handler, Value, dotted_of, is_plain
 from .containers import Dict, shape_of
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Output(Dict):
         return dict(self.value)
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        return super().is_a(run, kind) if getattr(kind, "dotted", "").startswith(("torch.", "builtins.")) else None
+        return super().is_a(run, kind) if dotted_of(kind).startswith(("torch.", "builtins.")) else None
 
     def parts(self) -> Iterable[Any]:
         return ()

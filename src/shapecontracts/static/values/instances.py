@@ -11,7 +11,7 @@ from .. import building, calling
 from ..building import CONTAINERS
 from ..heap import LAYERS, MISSING, tables_of
 from ..sizes.size import is_whole
-from .base import Args, Handler, Kwargs, Value
+from .base import Args, Handler, Kwargs, Value, dotted_of
 from .classes import Class
 from .functions import Bound
 from .layers import Container, Layer, is_unknown_layer
@@ -179,7 +179,7 @@ class Instance(Value):
     def is_a(self, run: "Run", kind: Any) -> bool | None:
         if isinstance(kind, Class):
             return self.cls is not None and any(base is kind for base in self.cls.lineage)
-        dotted = getattr(kind, "dotted", "")
+        dotted = dotted_of(kind)
         if self.cls and self.cls.derives_from(dotted):
             return True
         is_plain = self.cls and not self.cls.library_bases and not self.cls.derives_from("typing.NamedTuple")
@@ -261,7 +261,7 @@ class ModuleInstance(Instance):
         return self.layer.truth(run) if isinstance(self.layer, Container) else True
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        is_torchs = getattr(kind, "dotted", "").startswith("torch.")
+        is_torchs = dotted_of(kind).startswith("torch.")
         return self.layer.is_a(run, kind) if is_torchs else super().is_a(run, kind)
 
     def parts(self) -> Iterable[Any]:

@@ -13,7 +13,7 @@ from ..building import CONTAINERS, as_layer, held
 from ..heap import MISSING, tables_of
 from ..sizes.size import is_whole
 from ..source import changed_paths
-from .base import Args, Handler, Kwargs, Value, is_plain
+from .base import Args, Handler, Kwargs, Value, dotted_of, is_plain
 from .containers import as_dict
 from .foreign import adopted
 from .plain import Native, natively
@@ -244,7 +244,7 @@ class Layer(Native):
         return run.series((run.harmless("it is any parameter's name"), any_one))
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        dotted = getattr(kind, "dotted", "")
+        dotted = dotted_of(kind)
         return None if "Parallel" in dotted else super().is_a(run, kind)
 
     def parts(self) -> Iterable[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..heap import MISSING
 from ..sizes.size import is_whole
-from .base import LONGEST_SEQUENCE, Args, Value
+from .base import LONGEST_SEQUENCE, Args, Value, dotted_of
 from .unknown import Integer, Unknown
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Series(Value):
         return run.series(run.join_all([item for operand in operands for item in all_items(run, operand)]))
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
-        return False if getattr(kind, "dotted", "") == "torch.Tensor" else None
+        return False if dotted_of(kind) == "torch.Tensor" else None
 
     def parts(self) -> Iterable[Any]:
         return () if self.element is MISSING else (self.element,)

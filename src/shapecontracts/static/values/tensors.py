@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import allowed, kernels
 from ..marks import ANY_DTYPE, LAID_OUT, blank, marked, marks_of, may_be
 from ..sizes.size import is_whole
-from .base import LONGEST_SEQUENCE, Args, Kwargs, Value
+from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
 from .draws import drawn, draws_of, hold_draws
 from .plain import Native, python_operator
@@ -63,7 +63,7 @@ def dtype_named(value: Any) -> torch.dtype | None:
     """From `torch.long`, a tensor, `torch.LongTensor` or "torch.LongTensor"."""
     if isinstance(value, Tensor):
         return None if ANY_DTYPE in marks_of(value) else value.dtype
-    name = value if isinstance(value, str) else getattr(value, "dotted", "")
+    name = value if isinstance(value, str) else dotted_of(value)
     if name == "torch.Tensor":
         return torch.float32
     if name in ("builtins.float", "builtins.int", "builtins.bool"):
