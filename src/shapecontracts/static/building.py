@@ -15,10 +15,10 @@ from ..rules.fakes import fakes_paused
 from . import kernels
 from .heap import tables_of
 from .sizes.size import Size
-from .values.base import MORE, Args, Kwargs, is_plain, leaves
+from .values.base import Args, Kwargs, is_plain, leaves
 from .values.containers import as_dict
 from .values.series import listed
-from .values.unknown import Spread, Undecided, Unknown
+from .values.unknown import Undecided, Unknown, has_hidden
 from .watching import STEPS_PER_OPERATION
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def initialize(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, k
     kwargs = dict(kwargs)
     dims = kwargs.pop("dims", None) if cls.__module__ == "shapecontracts.nn" else None
     given = _by_name(cls, args, kwargs)
-    if MORE in kwargs or any(isinstance(value, Spread) for value in args):
+    if has_hidden(args, kwargs):
         prepared = None
     elif issubclass(cls, CONTAINERS):
         prepared = _container_arguments(run, cls, [*args, *kwargs.values()])

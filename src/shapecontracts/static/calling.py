@@ -18,9 +18,9 @@ from . import kernels, needs, refusing
 from .building import held
 from .declared import DeclaredCall, plan_from, written_parameters
 from .marks import marked, marks_of
-from .values.base import MORE, Args, Kwargs, Value, leaves
+from .values.base import Args, Kwargs, Value, leaves
 from .values.foreign import adopted
-from .values.unknown import Spread, Unknown
+from .values.unknown import Unknown, has_hidden
 
 if TYPE_CHECKING:
     from .run import Run
@@ -103,7 +103,7 @@ def run_natively(run: "Run", layer: nn.Module, forward: Callable[..., Any], args
     result = args[0].fed_to(run, layer, args, kwargs) if args and isinstance(args[0], Value) else NotImplemented
     if result is not NotImplemented:
         return result
-    if MORE in kwargs or any(isinstance(value, Spread) for value in args):
+    if has_hidden(args, kwargs):
         return run.assumptions.lost(type(layer).__name__, [args, kwargs])
     args, kwargs = kernels.concrete(run, args), kernels.concrete(run, kwargs)
     if kernels.is_known([args, kwargs]):

@@ -27,13 +27,13 @@ from .sizes.search import Outcome
 from .source import Source
 from .syntax import branches, calls, definitions, detours, expressions, names, statements
 from .values.answering import answering
-from .values.base import MORE, Args, Kwargs, Value
+from .values.base import Args, Kwargs, Value
 from .values.instances import blank_instance
 from .values.joining import Joiner
 from .values.modules import External
 from .values.series import Series
 from .values.tensors import Device, as_number, is_device
-from .values.unknown import Number, Spread, Unknown
+from .values.unknown import Number, Unknown, has_hidden
 from .watching import StaticWatcher
 
 DEEPEST_CALL = 24
@@ -252,8 +252,7 @@ class Run:
         self.spend()
         callee = self._asked(function)
         args, kwargs = list(map(self.current, args)), {key: self.current(v) for key, v in (kwargs or {}).items()}
-        is_hidden = MORE in kwargs or (bool(args) and isinstance(args[-1], Spread))
-        if is_hidden and not callee.takes_hidden:
+        if has_hidden(args, kwargs) and not callee.takes_hidden:
             return self.not_followed([*callee.parts(), *args], kwargs)
         return self.current(callee.call(self, args, kwargs))
 

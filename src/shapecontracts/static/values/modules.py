@@ -14,9 +14,9 @@ from ..frames import Scope
 from ..heap import MISSING
 from ..libraries import registry
 from ..source import Source
-from .base import MORE, Args, Kwargs, Value, fits
+from .base import Args, Kwargs, Value, fits
 from .functions import Function
-from .unknown import Spread
+from .unknown import has_hidden
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -165,7 +165,7 @@ class External(Value):
     def call(self, run: "Run", args: Args, kwargs: Kwargs) -> Any:
         if (stub := self.stub(run)) is not None:
             return run.call(stub, args, kwargs)
-        is_hidden = MORE in kwargs or (bool(args) and isinstance(args[-1], Spread))
+        is_hidden = has_hidden(args, kwargs)
         for handler in registry.handlers_of(self.dotted):
             given = [self.dotted, *args] if handler.takes_name else args
             if (handler.takes_hidden or not is_hidden) and fits(handler.function, given, kwargs):

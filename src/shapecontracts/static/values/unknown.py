@@ -10,7 +10,7 @@ from ...findings.sites import Site
 from ...rules.facts import ELEMENTWISE
 from ..sizes.size import Origin, is_measured, is_whole, written
 from ..source import MUTATORS
-from .base import Args, Kwargs, Value, is_plain
+from .base import MORE, Args, Kwargs, Value, is_plain
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -222,6 +222,11 @@ class Unknown(Value):
 
 class Spread(Unknown):
     """An unknown `*args`, in place of all the arguments from there on."""
+
+
+def has_hidden(args: Args, kwargs: Kwargs) -> bool:
+    """Whether a call is given an unknown `*args` or `**kwargs`."""
+    return MORE in kwargs or (bool(args) and isinstance(args[-1], Spread))
 
 
 class Text(Unknown):
