@@ -12,7 +12,7 @@ from ...findings.finding import finding_at
 from ...findings.sites import Site
 from ..sizes.size import Origin, written
 from ..source import Source
-from ..values.base import Value, dotted_of, is_plain, leaves
+from ..values.base import Bystander, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
 from ..values.series import listed
 from ..values.unknown import Unknown
@@ -101,7 +101,7 @@ class _RealParser(argparse.ArgumentParser):
         raise _Refused(message)
 
 
-class Parser(Value):
+class Parser(Bystander):
     """It also stands for its groups, and for the result of `add_subparsers`."""
 
     title = "an argument parser"
@@ -113,9 +113,6 @@ class Parser(Value):
         self.commands: dict[str, Any] = run.heap.born({})
         self.command_dest: Any = None
         run.heap.born(self)
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of an argument parser is not followed")
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         pass

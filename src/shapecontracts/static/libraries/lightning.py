@@ -4,7 +4,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from ..syntax.loops import repeat
-from ..values.base import Value
+from ..values.base import Bystander
 from ..values.containers import as_dict
 from ..values.functions import Bound
 from ..values.instances import Instance
@@ -20,7 +20,7 @@ MODULE_BASES.add("lightning.LightningModule")
 _CHANGE_BATCHES = ("on_before_batch_transfer", "on_after_batch_transfer", "transfer_batch_to_device")
 
 
-class Base(Value):
+class Base(Bystander):
     """What a LightningModule or a LightningDataModule inherits."""
 
     title = "a Lightning module"
@@ -48,9 +48,6 @@ class Base(Value):
     def call_manual_backward(self, run: "Run", loss: Any, *args: Any, **kwargs: Any) -> Any:
         return run.call_method(loss, "backward")
 
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of {self.title} is not followed")
-
 
 class Hyperparameters(Instance):
     def item(self, run: "Run", index: Any) -> Any:
@@ -76,11 +73,8 @@ def _hook(run: "Run", owner: Any, name: str, *args: Any) -> Any:
     return run.call(method, list(args))
 
 
-class Trainer(Value):
+class Trainer(Bystander):
     title = "a Trainer"
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of a Trainer is not followed")
 
     def call_fit(
         self,

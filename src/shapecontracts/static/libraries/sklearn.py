@@ -9,7 +9,7 @@ from torch import Tensor
 from ..marks import blank, marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import Array
-from ..values.base import Value, is_plain
+from ..values.base import Bystander, Value, is_plain
 from ..values.instances import Instance
 from ..values.series import Series, all_items
 from ..values.unknown import Unknown
@@ -67,7 +67,7 @@ def _with_rows(run: "Run", data: Any, count: Any) -> Any:
     return Array(part) if isinstance(data, Array) else part
 
 
-class Scaler(Value):
+class Scaler(Bystander):
     title = "a scaler"
 
     def call_fit(self, run: "Run", *args: Any) -> Any:
@@ -79,9 +79,6 @@ class Scaler(Value):
         return array if keeps_dtype else array.cast("float64")
 
     call_fit_transform = call_inverse_transform = call_transform
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of {self.title} is not followed")
 
 
 class LabelEncoder(Scaler):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..frames import Stop
 from ..sizes.size import is_whole
 from ..syntax.branches import exception_classes
-from ..values.base import LONGEST_SEQUENCE, MORE, Args, Kwargs, Value, is_plain
+from ..values.base import LONGEST_SEQUENCE, MORE, Args, Bystander, Kwargs, Value, is_plain
 from ..values.containers import Capped, product
 from ..values.draws import between, drawn
 from ..values.functions import Bound
@@ -159,7 +159,7 @@ def _deque(run: "Run", iterable: Any = (), maxlen: Any = None) -> Any:
     return run.series(run.join_all(all_items(run, items))) if run.truth(items) is not False else run.heap.born(Capped())
 
 
-class Process(Value):
+class Process(Bystander):
     title = "a process"
 
     def __init__(self, work: Bound) -> None:
@@ -170,9 +170,6 @@ class Process(Value):
         with contextlib.suppress(Stop):
             run.call(self._work, [])
         run.heap.undo(mark)  # it works on copies
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of a process is not followed")
 
 
 @follows("multiprocessing.Process", "torch.multiprocessing.Process")

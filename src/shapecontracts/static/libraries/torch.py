@@ -9,7 +9,7 @@ from .. import allowed, building, kernels
 from ..marks import ANY_DTYPE, DTYPE_MARKS, marked, marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
-from ..values.base import Handler, Value
+from ..values.base import Bystander, Handler, Value
 from ..values.containers import Shape
 from ..values.draws import between, hold_draws
 from ..values.series import listed
@@ -168,14 +168,11 @@ def causal_mask(run: "Run", sz: Any, *args: Any, **kwargs: Any) -> Any:
     return kernels.with_open_dtype(run, kernels.operate(run, "empty", torch.empty, [sz, sz], {}))
 
 
-class GradScaler(Value):
+class GradScaler(Bystander):
     title = "a GradScaler"
 
     def call_scale(self, run: "Run", outputs: Any) -> Any:
         return outputs
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of a GradScaler is not followed")
 
 
 @follows("torch.GradScaler", "torch.amp.GradScaler", "torch.cuda.amp.GradScaler", takes_hidden=True)

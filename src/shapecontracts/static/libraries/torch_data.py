@@ -18,7 +18,7 @@ from ..marks import blank, marked, marks_of
 from ..sizes.failures import Failure, LastBatch
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
-from ..values.base import LONGEST_SEQUENCE, MORE, Value, dotted_of, is_plain, leaves
+from ..values.base import LONGEST_SEQUENCE, MORE, Bystander, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
 from ..values.series import Position, Series, as_series, listed
 from ..values.unknown import Integer, Text, Unknown
@@ -149,7 +149,7 @@ def _sampler(run: "Run", source: Any, generator: Any = None) -> Series:
 
 
 @dataclass(eq=False)
-class Loader(Value):
+class Loader(Bystander):
     dataset: Any
     batch_size: Any
     samples: Any  # how many it draws in all
@@ -166,9 +166,6 @@ class Loader(Value):
 
     def get_batch_size(self, run: "Run") -> Any:
         return self.batch_size
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of a DataLoader is not followed")
 
     def call___iter__(self, run: "Run") -> Any:
         return run.call(run.external("builtins.iter"), [self])

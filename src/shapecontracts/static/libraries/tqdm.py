@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..values.base import Value
+from ..values.base import Bystander
 from .registry import also_known_as, follows, harmless, within
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ also_known_as("tqdm", *within("tqdm", "auto autonotebook notebook std"))
 harmless("tqdm", "rich")
 
 
-class Bar(Value):
+class Bar(Bystander):
     title = "a progress bar"
 
     def __init__(self, iterable: Any) -> None:
@@ -23,9 +23,6 @@ class Bar(Value):
 
     def length(self, run: "Run") -> Any:
         return run.length(self.iterable)
-
-    def other_attribute(self, run: "Run", name: str) -> Any:
-        return run.harmless(f"`{name}` of a progress bar is not followed")
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         pass

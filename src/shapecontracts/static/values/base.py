@@ -125,6 +125,13 @@ class Value:
         return self
 
 
+class Bystander(Value):
+    """A library's object whose other methods, such as those that log, change nothing that we follow."""
+
+    def other_attribute(self, run: "Run", name: str) -> Any:
+        return run.harmless(f"`{name}` of {self.title} is not followed")
+
+
 class Adapter(Value):
     """Answers for one of Python's or torch's own objects, which the interpreter holds as they are."""
 
