@@ -43,6 +43,10 @@ def blank(shape: Iterable[int], dtype: torch.dtype | None, marks: Iterable[Hasha
     return marked(torch.empty(sizes, dtype=dtype), marks)
 
 
+def has_sure_dtype(tensor: Tensor) -> bool:
+    return marks_of(tensor).isdisjoint(DTYPE_MARKS)
+
+
 def may_be(tensor: Tensor, dtype: torch.dtype) -> bool:
     """Whether the real tensor may have this dtype."""
     marks = marks_of(tensor)
@@ -53,7 +57,7 @@ def may_be(tensor: Tensor, dtype: torch.dtype) -> bool:
 def marks_after(name: str, tensors: list[Tensor], has_dtype: bool) -> Marks:
     """The marks of an operation's result. `has_dtype`: one was passed to it."""
     marks, traits = all_marks(tensors), facts_of(name).traits
-    is_pinned = Trait.ONE_DTYPE in traits and any(marks_of(tensor).isdisjoint(DTYPE_MARKS) for tensor in tensors)
+    is_pinned = Trait.ONE_DTYPE in traits and any(map(has_sure_dtype, tensors))
     if name.startswith("new_") and not has_dtype:
         return marks
     if name == "embedding":
@@ -63,7 +67,7 @@ def marks_after(name: str, tensors: list[Tensor], has_dtype: bool) -> Marks:
 
 def wanted_dtypes(name: str, tensors: list[Tensor]) -> list[Any]:
     """The dtype that suits each of an operation's tensors, for those whose own is a guess. None for any."""
-    sure = [tensor.dtype for tensor in tensors if marks_of(tensor).isdisjoint(DTYPE_MARKS)]
+    sure = [tensor.dtype for tensor in tensors if has_sure_dtype(tensor)]
     floating = next((dtype for dtype in sure if dtype.is_floating_point), torch.float32)
     if name in ("embedding", "embedding_bag", "one_hot"):
         return [torch.int64]

@@ -18,7 +18,7 @@ from . import losses, unknowns
 from .assumptions import Assumptions
 from .frames import STEPS, Frame, OverBudget, Progress, Scope
 from .heap import MISSING, WHOLE, Heap, Slot
-from .marks import DTYPE_MARKS, marks_of
+from .marks import has_sure_dtype
 from .memo import Memo
 from .project import Project
 from .report import Loss
@@ -175,7 +175,7 @@ class Run:
 
     def note_shape(self, node: ast.expr, value: Any) -> None:
         if isinstance(value, Tensor) and self.frame.source is self.source:
-            dtype = value.dtype if DTYPE_MARKS.isdisjoint(marks_of(value)) else None
+            dtype = value.dtype if has_sure_dtype(value) else None
             self.shapes.setdefault(node, {})[tuple(value.shape), dtype] = None
 
     def execute(self, body: Iterable[ast.stmt]) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..marks import ANY_DTYPE, blank, marks_of
+from ..marks import ANY_DTYPE, blank, has_sure_dtype
 from ..sizes.size import is_whole
 from ..values.arrays import DTYPES, Array, numpy_call, numpy_function, stacked, with_sizes
 from ..values.base import Value, is_plain, leaves
@@ -140,7 +140,7 @@ def _pad(run: "Run", array: Any, pad_width: Any, *args: Any, **kwargs: Any) -> A
 
 
 def _like(run: "Run", array: Array, shape: Any) -> Any:
-    return array_of(run, shape, None if marks_of(array.tensor) else array.tensor.dtype)
+    return array_of(run, shape, array.tensor.dtype if has_sure_dtype(array.tensor) else None)
 
 
 @follows("numpy.memmap", "numpy.fromfile")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..marks import marks_of
+from ..marks import has_sure_dtype
 from ..sizes.size import is_whole
 from ..values.arrays import Array, dtype_name, stacked
 from ..values.base import MORE, Handler, Value, is_plain
@@ -219,7 +219,7 @@ def _dtype(run: "Run", values: Any) -> torch.dtype | None:
     if isinstance(values, Table):
         return values.dtype
     tensor = stacked(run, values, torch.float64)
-    return tensor.dtype if tensor is not None and tensor.dim() < 2 and not marks_of(tensor) else None
+    return tensor.dtype if tensor is not None and tensor.dim() < 2 and has_sure_dtype(tensor) else None
 
 
 @follows("pandas.DataFrame")

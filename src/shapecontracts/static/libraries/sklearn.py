@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..marks import blank, marks_of
+from ..marks import blank, has_sure_dtype, marks_of
 from ..sizes.size import is_whole
 from ..values.arrays import Array
 from ..values.base import Bystander, Value, is_plain
@@ -75,8 +75,8 @@ class Scaler(Bystander):
 
     def call_transform(self, run: "Run", data: Any, *args: Any) -> Any:
         array = as_array(run, data)
-        keeps_dtype = not isinstance(array, Array) or array.tensor.is_floating_point() or marks_of(array.tensor)
-        return array if keeps_dtype else array.cast("float64")
+        are_whole = isinstance(array, Array) and has_sure_dtype(array.tensor) and not array.tensor.is_floating_point()
+        return array.cast("float64") if are_whole else array
 
     call_fit_transform = call_inverse_transform = call_transform
 

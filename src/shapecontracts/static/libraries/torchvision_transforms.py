@@ -11,7 +11,7 @@ from ...dims.display import as_tuple, count
 from ...findings.finding import Finding, finding_at
 from ...findings.sites import Site
 from .. import kernels
-from ..marks import ANY_DTYPE, marked, marks_of
+from ..marks import ANY_DTYPE, has_sure_dtype, marked, marks_of
 from ..sizes.failures import Failure
 from ..sizes.size import is_whole
 from ..values.arrays import Array
@@ -148,7 +148,7 @@ def _to_tensor(run: "Run", image: Any, scales: bool = True) -> Any:
     if not isinstance(image, Array) or image.tensor.dim() not in (2, 3):
         return image if isinstance(image, Tensor) and not scales else run.unknown("a transform's input is not followed")
     height, width, *channels = image.tensor.shape
-    becomes_float = scales and image.tensor.dtype is torch.uint8 and not marks_of(image.tensor)
+    becomes_float = scales and image.tensor.dtype is torch.uint8 and has_sure_dtype(image.tensor)
     return _remade(run, image.tensor, (*(channels or [1]), height, width), torch.float32 if becomes_float else None)
 
 

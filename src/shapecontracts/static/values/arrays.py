@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, all_marks, blank, marked, marks_of
+from ..marks import ANY_DTYPE, all_marks, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
 from ..watching import STEPS_PER_OPERATION
 from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, dotted_of, leaves
@@ -65,7 +65,7 @@ class Array(Value):
         return numpy_call(run, operator.attrgetter("T"), [self], {})
 
     def get_dtype(self, run: "Run") -> Any:
-        if marks_of(self.tensor):
+        if not has_sure_dtype(self.tensor):
             return run.unknown("the dtype is a guess")
         return run.external(f"numpy.{str(self.tensor.dtype).removeprefix('torch.')}")
 
@@ -195,7 +195,7 @@ def numpy_call(run: "Run", function: Callable[..., Any], args: Args, kwargs: Kwa
         own = Array(marked(array.tensor.detach(), all_marks(given)), any(array.may_be_tensor for array in arrays))
         if dtype is not None:
             return own.cast(dtype)
-        is_torchs_default = own.tensor.dtype is torch.float32 and not has_floats and not marks_of(own.tensor)
+        is_torchs_default = own.tensor.dtype is torch.float32 and not has_floats and has_sure_dtype(own.tensor)
         return own.cast("float64") if is_torchs_default else own
 
     result = _converted(result, type(as_array(0)), adopted)

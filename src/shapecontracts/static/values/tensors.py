@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, LAID_OUT, blank, marked, marks_of, may_be
+from ..marks import ANY_DTYPE, LAID_OUT, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
@@ -82,7 +82,7 @@ class TensorValue(Native):
         return shape_of([self.value.dim()])[0]
 
     def get_dtype(self, run: "Run") -> Any:
-        if not may_be(self.value, torch.float64) or (self.value.dtype is torch.float64 and not marks_of(self.value)):
+        if has_sure_dtype(self.value):
             return self.value.dtype
         dtype = run.unknown("the dtype is a guess")
         dtype.may_guard = True
@@ -158,7 +158,7 @@ class TensorValue(Native):
         options = [*args, *(kwargs[key] for key in ("dtype", "other") if key in kwargs)]
         dtypes = [dtype for option in options if (dtype := dtype_named(option))]
         tensor = self.value
-        if dtypes and (dtypes[0] != tensor.dtype or marks_of(tensor)):
+        if dtypes and (dtypes[0] != tensor.dtype or not has_sure_dtype(tensor)):
             tensor = kernels.attempt(run, "to", lambda: self.value.to(dtypes[0], copy=True), [tensor])
         elif not dtypes and any(_may_be_a_dtype(option) for option in options):
             tensor = kernels.with_open_dtype(run, tensor)
