@@ -1,4 +1,4 @@
-"""Files that settle sizes: a config in JSON or YAML, or one that is run with `exec`. Only their text is read."""
+"""Files that settle sizes: a config in JSON, or one that is run with `exec`. Only their text is read."""
 
 import contextlib
 import json

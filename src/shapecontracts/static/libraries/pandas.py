@@ -8,7 +8,7 @@ import torch
 
 from ..marks import has_sure_dtype
 from ..sizes.size import is_whole
-from ..values.arrays import Array, dtype_name, stacked
+from ..values.arrays import Array, numpy_dtype, stacked
 from ..values.base import MORE, Handler, Value, is_plain
 from ..values.series import listed
 from ..values.unknown import Integer, Unknown, is_number
@@ -71,8 +71,7 @@ class Table(Value):
         return (self if dtype is None else self.call_astype(run, dtype)).get_values(run)
 
     def call_astype(self, run: "Run", dtype: Any) -> Any:
-        name = dtype_name(dtype)
-        columns = dict.fromkeys(self.columns or ["<any>"], getattr(torch, name) if name else None)
+        columns: Columns = dict.fromkeys(self.columns or ["<any>"], numpy_dtype(dtype))
         return Table(self.rows, columns, self.width)
 
     @property

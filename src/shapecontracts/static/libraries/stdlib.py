@@ -47,7 +47,7 @@ def _math(run: "Run", dotted: str, *args: Any) -> Any:
 
 
 @follows("copy.deepcopy")
-def deepcopy(run: "Run", value: Any) -> Any:
+def _deepcopy(run: "Run", value: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def copy_part(part: Any) -> Any:

@@ -164,7 +164,7 @@ def _sparse_product(run: "Run", left: Any, right: Any) -> Any:
 
 
 @follows("torch.nn.Transformer.generate_square_subsequent_mask")
-def causal_mask(run: "Run", sz: Any, *args: Any, **kwargs: Any) -> Any:
+def _causal_mask(run: "Run", sz: Any, *args: Any, **kwargs: Any) -> Any:
     return kernels.with_open_dtype(run, kernels.operate(run, "empty", torch.empty, [sz, sz], {}))
 
 

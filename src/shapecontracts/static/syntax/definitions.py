@@ -100,7 +100,7 @@ def _class(run: "Run", node: ast.ClassDef, scope: Scope) -> Class:
 
 def _read_decorator(run: "Run", node: ast.expr, scope: Scope) -> tuple[str, dict[str, Any]]:
     """A library decorator's name, and the options that `contract` takes."""
-    name = getattr(run.aside(node.func if isinstance(node, ast.Call) else node, scope), "dotted", "")
+    name = dotted_of(run.aside(node.func if isinstance(node, ast.Call) else node, scope))
     if name != "shapecontracts.contract" or not isinstance(node, ast.Call):
         return name, {}
     given = {"signature": node.args[0]} if node.args else {}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ...rules.conversions import dtype_name
 from .. import allowed, kernels
 from ..marks import ANY_DTYPE, all_marks, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
@@ -22,19 +23,15 @@ from .unknown import Unknown, is_number
 if TYPE_CHECKING:
     from ..run import Run
 
-DTYPES = {
-    **{name: name for name in "float16 float32 float64 int8 int16 int32 int64 uint8 bool complex64 complex128".split()},
-    "float": "float64",
-    "float_": "float64",
-    "double": "float64",
-    "single": "float32",
-    "half": "float16",
-    "int": "int64",
-    "int_": "int64",
-    "long": "int64",
-    "longlong": "int64",
-    "bool_": "bool",
-    "ubyte": "uint8",
+_SAME_IN_TORCH = "float16 float32 float64 int8 int16 int32 int64 uint8 bool complex64 complex128".split()
+DTYPES: dict[str, torch.dtype] = {
+    **{name: getattr(torch, name) for name in _SAME_IN_TORCH},
+    **dict.fromkeys(("float", "float_", "double"), torch.float64),
+    **dict.fromkeys(("int", "int_", "long", "longlong"), torch.int64),
+    "single": torch.float32,
+    "half": torch.float16,
+    "bool_": torch.bool,
+    "ubyte": torch.uint8,
 }
 _METHODS = frozenset(
     "astype reshape transpose swapaxes squeeze flatten ravel copy clip round sum mean std var min max argmax argmin "
@@ -67,7 +64,7 @@ class Array(Value):
     def get_dtype(self, run: "Run") -> Any:
         if not has_sure_dtype(self.tensor):
             return run.unknown("the dtype is a guess")
-        return run.external(f"numpy.{str(self.tensor.dtype).removeprefix('torch.')}")
+        return run.external(f"numpy.{dtype_name(self.tensor.dtype)}")
 
     def other_attribute(self, run: "Run", name: str) -> Any:
         if name == "size" and not self.may_be_tensor:
@@ -98,9 +95,9 @@ class Array(Value):
 
     def cast(self, dtype: Any) -> "Array":
         marks = marks_of(self.tensor) - {ANY_DTYPE}
-        if (name := dtype_name(dtype)) is None:
+        if (wanted := numpy_dtype(dtype)) is None:
             return Array(marked(self.tensor.detach(), {*marks, ANY_DTYPE}))
-        return Array(marked(self.tensor.to(getattr(torch, name), copy=True), marks))
+        return Array(marked(self.tensor.to(wanted, copy=True), marks))
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         run.spoil(self, f"setting `{name}` of an array is not followed")
@@ -153,7 +150,7 @@ class Array(Value):
         return self if tensor is self.tensor else Array(tensor, self.may_be_tensor)
 
 
-def dtype_name(value: Any) -> str | None:
+def numpy_dtype(value: Any) -> torch.dtype | None:
     """From `np.float32`, "float32" or `float`."""
     name = value if isinstance(value, str) else dotted_of(value)
     return DTYPES.get(name.rpartition(".")[2])
