@@ -173,6 +173,15 @@ PROGRAMS = {
         else:
             nn.Linear(4, 2)(x)
     """,
+    "more inputs of unknown rank than can be tried together": """
+        class Fusion(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.embed = nn.Linear(4, 8)
+            def forward(self, a, b, c, d, e, f):
+                a, b, c, d, e, f = map(self.embed, (a, b, c, d, e, f))
+                return b.permute(1, 0), a.sum(3)
+    """,
 }
 
 

@@ -132,11 +132,14 @@ class Search:
                 return other
         if rounder := self._rounder(failure):
             return rounder
-        is_about_axes = failure.clash is None and not failure.rule.endswith("dtype")
-        has_untried_ranks = is_about_axes and math.prod(self._telling_ranks(failure).values()) > _MOST_COMBINATIONS
-        if not has_untried_ranks and self._holds_for_other_sizes(bug):
+        if not self._has_untried_ranks(failure) and self._holds_for_other_sizes(bug):
             self.bugs[failure.key] = bug
         return None
+
+    def _has_untried_ranks(self, failure: Failure) -> bool:
+        if not failure.is_about_axes or failure.rule.endswith("dtype"):
+            return False
+        return math.prod(self._telling_ranks(failure).values()) > _MOST_COMBINATIONS
 
     def _in_every_probe(self, failure: Failure, world: World) -> Bug | None:
         runs = self.each_probe(world)
