@@ -182,6 +182,10 @@ PROGRAMS = {
                 a, b, c, d, e, f = map(self.embed, (a, b, c, d, e, f))
                 return b.permute(1, 0), a.sum(3)
     """,
+    "a mask that picks another number of items in the last batch": """
+        for z in torch.utils.data.DataLoader(torch.randn(14, 5), 8):
+            (z @ z.T)[~torch.eye(len(z), dtype=torch.bool)].view(len(z), -1)
+    """,
 }
 
 

@@ -21,6 +21,7 @@ class Pin(NamedTuple):
     sizes: Sequence[int]  # for each probe, in case that can't be worked out
     factor: int = 0
     others: tuple[str, ...] = ()
+    is_forced: bool = False  # one of several unknowns with this name needs it, and the earlier ones may not
 
 
 Pins = Mapping[str, Pin]

@@ -119,7 +119,8 @@ class Search:
             return None
         if not is_unavoidable(*bug, heeds_conditions=not self.world.forgets_defaults):
             may_pin = not failure.conditions and failure.rule not in NO_EQUATION
-            pins = pin_for([version.clash for version in bug.versions], bug.probes) if may_pin else None
+            clashes = [version.clash for version in bug.versions]
+            pins = pin_for(clashes, bug.probes, failure.shared) if may_pin else None
             return self._pinning(pins) if pins else self._rounder(failure)
         if failure.key in self._excused:
             return None

@@ -16,7 +16,8 @@ _MOST_CHANNELS = 4
 
 def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_conditions: bool = True) -> bool:
     first, clashes = versions[0], [failure.clash for failure in versions if failure.clash]
-    if first.shared & set(probes[0].world.pins):  # what one unknown needed was forced on another
+    pins = probes[0].world.pins
+    if any(pin.is_forced or name in first.shared for name, pin in pins.items()):  # what one needed was put on another
         return False
     if len({frozenset(mark for mark in failure.marks if isinstance(mark, Premise)) for failure in versions}) > 1:
         return False
@@ -97,8 +98,8 @@ def _ties_axes_of_one_tensor(ones: Sequence[int], others: Sequence[int], probes:
     return is_one_name and _are_declared(names, first) and any(names <= together for together in first.side_by_side)
 
 
-def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe]) -> Pins | None:
-    """The size that one free name must have for two sizes to agree."""
+def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe], shared: frozenset[str] = frozenset()) -> Pins | None:
+    """The size that one free name must have for two sizes to agree. `shared`: as in a Failure."""
     pairs = [clash for clash in clashes if clash and clash != UNTOLD]
     if len(pairs) < len(probes):
         return None
@@ -109,7 +110,8 @@ def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe]) -> Pins | None:
         if term and len(term.names) == 1 and term.names[0] not in settled and term.factor > 0:
             if all(size > 0 and size % term.factor == 0 for size in theirs):
                 sizes = [size // term.factor for size in theirs]
-                return {term.names[0]: Pin(sizes, *(as_term(sizes, probes) or ()))}
+                factor, names = as_term(sizes, probes) or (0, ())
+                return {term.names[0]: Pin(sizes, factor, names, term.names[0] in shared)}
     return None
 
 
@@ -120,13 +122,13 @@ def evident_pins(failures: Sequence[Failure], probe: Probe) -> Pins:
         names = [name for size in failure.clash or () if (name := probe.name_of(size))]
         if failure.rule == "unpack" and failure.clash:
             if (name := probe.name_of(failure.clash[0])) and probe.kinds[name] != "name":
-                return pins | {name: Pin([failure.clash[1]] * PROBES)}
+                return pins | {name: Pin([failure.clash[1]] * PROBES, is_forced=name in failure.shared)}
         if len(names) < 2 or failure.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
             break
         earlier, later = sorted(names, key=list(probe.sizes).index)
         if probe.kinds[later] != "data" or probe.uses[later] == "picture" or earlier in pins:
             break
-        pins.setdefault(later, Pin([probe.sizes[earlier]] * PROBES, 1, (earlier,)))
+        pins.setdefault(later, Pin([probe.sizes[earlier]] * PROBES, 1, (earlier,), later in failure.shared))
     return pins
 
 
