@@ -186,6 +186,18 @@ PROGRAMS = {
         for z in torch.utils.data.DataLoader(torch.randn(14, 5), 8):
             (z @ z.T)[~torch.eye(len(z), dtype=torch.bool)].view(len(z), -1)
     """,
+    "an iterator that is used bit by bit": """
+        import itertools
+        widths = iter([3, 4, 5, 6])
+        first, second = (list(itertools.islice(widths, 2)) for _ in range(2))
+        nn.Linear(*second)(torch.ones(5))
+        widths = iter([3, 4, 4, 6])
+        nn.Sequential(*[nn.Linear(*pair) for pair in zip(widths, widths)])(torch.ones(3))
+        widths = (width for width in [3, 4])
+        for width in widths:
+            break
+        nn.Linear(next(widths), 2)(torch.ones(4))
+    """,
 }
 
 

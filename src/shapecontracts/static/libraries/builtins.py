@@ -166,6 +166,9 @@ def _enumerate(run: "Run", iterable: Any, start: Any = 0) -> Any:
 def _zip(run: "Run", *values: Any, strict: Any = False) -> Any:
     if values and isinstance(values[-1], Spread):
         return _transposed(run, values[-1]) if len(values) == 1 else NotImplemented
+    iterators = [id(value) for value in values if isinstance(value, Cursor)]
+    if len(set(iterators)) < len(iterators):  # `zip(it, it)` takes its items in turns
+        return NotImplemented
     columns = [_lazily(run, value) for value in values]
     known = [column for column in columns if not isinstance(column, Series)]
     counts = [run.length(column) for column in columns]
@@ -198,9 +201,11 @@ def _transposed(run: "Run", spread: Spread) -> Any:
 @follows("builtins.map")
 def _map(run: "Run", function: Any, *values: Any) -> Any:
     rows = _zip(run, *values)
+    if rows is NotImplemented:
+        return NotImplemented
     if isinstance(rows, Series):
         return run.series(run.call(function, list(rows.typical())), rows.count)
-    return Cursor([run.call(function, list(row)) for row in rows])
+    return Cursor(run, [run.call(function, list(row)) for row in rows])
 
 
 @follows("builtins.filter")
@@ -209,16 +214,12 @@ def _filter(run: "Run", function: Any, value: Any) -> Any:
     truths = [run.truth(item if function is None else run.call(function, [item])) for item in items or ()]
     if items is None or not all(isinstance(truth, bool) for truth in truths):
         return run.series(run.join_all(all_items(run, value)))
-    return Cursor([item for item, truth in zip(items, truths, strict=True) if truth])
+    return Cursor(run, [item for item, truth in zip(items, truths, strict=True) if truth])
 
 
 @follows("builtins.iter")
 def _iter(run: "Run", value: Any) -> Any:
-    if isinstance(value, Cursor):
-        return value
-    cursor = Cursor(run.iterate(value))
-    run.heap.born(vars(cursor))
-    return run.heap.born(cursor)
+    return value if isinstance(value, Cursor) else Cursor(run, run.iterate(value))
 
 
 @follows("builtins.next")

@@ -183,13 +183,13 @@ def _chain(run: "Run", *values: Any) -> Any:
     parts = [listed(run, value) for value in values]
     if any(part is None for part in parts):
         return run.series(run.join_all([item for value in values for item in all_items(run, value)]))
-    return Cursor([item for part in parts for item in part or ()])
+    return Cursor(run, [item for part in parts for item in part or ()])
 
 
 @follows("itertools.cycle")
 def _cycle(run: "Run", value: Any) -> Cursor:
     items = as_series(run, run.iterate(value))
-    return Cursor(Series(items.make, run.number("it has no end"), is_batches=items.is_batches))
+    return Cursor(run, Series(items.make, run.number("it has no end"), is_batches=items.is_batches))
 
 
 @follows("itertools.count")
@@ -207,7 +207,7 @@ def _islice(run: "Run", value: Any, stop: Any) -> Any:
     items = run.iterate(value)
     if isinstance(items, Series):
         return Series(items.make, run.number("it is cut short"), is_batches=items.is_batches)
-    return Cursor(items[:stop]) if is_whole(stop) else NotImplemented
+    return Cursor(run, items[:stop]) if is_whole(stop) else NotImplemented
 
 
 @follows("itertools.pairwise")

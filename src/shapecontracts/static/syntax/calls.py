@@ -152,8 +152,8 @@ def _generate(run: "Run", frame: Frame, node: FunctionNode | ast.Lambda) -> Curs
     except Stop as stop:
         if not frame.yields and isinstance(stop, Dead):
             raise
-        return Cursor(run.series(run.join_all(frame.yields)))
-    return Cursor(run.iterate(items))
+        return Cursor(run, run.series(run.join_all(frame.yields)))
+    return Cursor(run, run.iterate(items))
 
 
 def _note_unknown_result(run: "Run", result: Any) -> None:

@@ -274,7 +274,7 @@ def _list_comprehension(run: "Run", node: ast.ListComp | ast.GeneratorExp | ast.
         items = run.heap.born([items.typical()] * count) if is_short else run.series(items.typical(), count)
     if isinstance(node, ast.SetComp):
         return frozenset(items) if isinstance(items, list) and all(map(is_key, items)) else run.at_run_time([])
-    return Cursor(run.iterate(items)) if isinstance(node, ast.GeneratorExp) else items
+    return Cursor(run, run.iterate(items)) if isinstance(node, ast.GeneratorExp) else items
 
 
 def _dict_comprehension(run: "Run", node: ast.DictComp) -> Any:
@@ -285,7 +285,7 @@ def _dict_comprehension(run: "Run", node: ast.DictComp) -> Any:
 
 def _yield(run: "Run", node: ast.Yield | ast.YieldFrom) -> Any:
     value = run.evaluate(node.value) if node.value else None
-    items = value if isinstance(node, ast.YieldFrom) else (value,)
+    items = run.iterate(value) if isinstance(node, ast.YieldFrom) else (value,)
     run.frame.yields += all_items(run, items)
     run.call_method(names.lookup(run, YIELDED, run.frame.scope), "extend", items)
     return run.unknown("it is sent to a generator")

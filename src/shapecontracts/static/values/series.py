@@ -148,9 +148,11 @@ class Cursor(Value):
     title = "an iterator"
     is_mutable = True
 
-    def __init__(self, items: Sequence[Any] | Series) -> None:
+    def __init__(self, run: "Run", items: Sequence[Any] | Series) -> None:
         self.items = items
         self.position: Any = 0
+        run.heap.born(vars(self))
+        run.heap.born(self)
 
     def call___next__(self, run: "Run") -> Any:
         """MISSING at the end."""
@@ -167,7 +169,9 @@ class Cursor(Value):
 
     def iterate(self, run: "Run") -> Sequence[Any] | Series:
         if is_whole(self.position) and not isinstance(self.items, Series):
-            return self.items[self.position :]
+            rest = self.items[self.position :]
+            run.heap.set(vars(self), "position", run.number("an iterator has been used"))  # perhaps not to its end
+            return rest
         is_fresh = is_whole(self.position) and self.position == 0
         return self.items if is_fresh or not self.items else run.series(as_series(run, self.items).typical())
 
