@@ -23,6 +23,14 @@ def test_computing_with_arrays(knows):
     knows(SETUP, computed.replace("\n        ", "; ").split("; "), partly=["a[a[:, 0] > 0.5]"])
 
 
+def test_an_array_that_keeps_a_narrow_dtype(knows):
+    setup = f"""{SETUP}
+    singles, levels = a.astype(np.float32), a.astype(np.int16)
+    singles -= a.mean(0)
+    """
+    knows(setup, ["singles"], partly=["np.sqrt(levels)", "np.square(levels)"])
+
+
 def test_doubles_reach_a_layer(finds):
     program = f"{SETUP}\n    nn.Linear(4, 2)(torch.from_numpy(a))  # dtype"
     finds(program, "from_numpy(a)", "FloatTensor(a)")

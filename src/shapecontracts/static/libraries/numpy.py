@@ -31,6 +31,7 @@ _ON_ARRAYS = frozenset(
     "any all dot matmul outer triu tril diff zeros_like ones_like empty_like full_like copy atleast_1d "
     "atleast_2d".split()
 )
+_NARROW = (torch.bool, torch.uint8, torch.int8, torch.int16)  # of these, many functions make a narrow float
 _ON_SEQUENCES = frozenset("stack concatenate vstack hstack dstack column_stack".split())
 _ON_NUMBERS = frozenset("sqrt floor ceil log log2 log10 exp".split())
 # For each random function: how many arguments come before its `size`, and its dtype.
@@ -77,9 +78,16 @@ def _function(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
     if name in _ON_SEQUENCES and args:
         return _joined(run, name, *args, **kwargs)
     if name in _ON_ARRAYS and args:
-        rest = [with_sizes(run, value) for value in args[1:]] if name in ("reshape", "tile") else args[1:]
-        return numpy_call(run, numpy_function(name), [as_array(run, first), *rest], kwargs)
+        return _on_array(run, name, as_array(run, first), *args[1:], **kwargs)
     return NotImplemented
+
+
+def _on_array(run: "Run", name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    rest = [with_sizes(run, value) for value in args] if name in ("reshape", "tile") else args
+    result = numpy_call(run, numpy_function(name), [array, *rest], kwargs)
+    is_narrow = isinstance(array, Array) and array.tensor.dtype in _NARROW and "dtype" not in kwargs
+    has_widened = is_narrow and isinstance(result, Array) and result.tensor.dtype is torch.float64
+    return result.cast(None) if has_widened else result
 
 
 @follows(*within("numpy", "zeros ones empty"))

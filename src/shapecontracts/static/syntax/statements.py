@@ -18,6 +18,7 @@ from ..hints import read_hint
 from ..marks import all_marks
 from ..sizes.failures import Failure
 from ..source import bound_name
+from ..values.arrays import Array
 from ..values.base import leaves
 from ..values.containers import Shape
 from ..values.series import Series
@@ -86,6 +87,8 @@ def _augmented(run: "Run", node: ast.AugAssign) -> None:
     if isinstance(before, Tensor) and name != "matmul":  # in place, it keeps its shape
         if isinstance(operand := kernels.concrete(run, operand), Tensor):
             kernels.operate(run, name, getattr(Tensor, f"__i{name}__"), [before, operand], {})
+    elif isinstance(before, Array) and before.tensor.dim():  # it keeps its dtype too
+        before.set_item(run, ..., operand)
     elif isinstance(before, list | Series | nn.ModuleList | nn.Sequential) and name == "add":
         run.call_method(before, "extend", operand)
     elif isinstance(before, dict) and name == "or":
