@@ -198,6 +198,36 @@ PROGRAMS = {
             break
         nn.Linear(next(widths), 2)(torch.ones(4))
     """,
+    "classes that a decorator or a base class changes": """
+        import attrs
+        def wider(cls):
+            cls.width = 4
+            return cls
+        def setting(**values):
+            def apply(cls):
+                for name, value in values.items():
+                    setattr(cls, name, value)
+                return cls
+            return apply
+        @attrs.define
+        class Record:
+            width: int = 3
+        @wider
+        class Decorated:
+            width = 3
+        @setting(width=4)
+        class Set:
+            width = 3
+        class Base:
+            width = 3
+            def __init_subclass__(cls):
+                cls.width = 4
+        class Heir(Base): ...
+        nn.Linear(Record(width=4).width, 2)(torch.ones(4))
+        nn.Linear(Decorated.width, 2)(torch.ones(4))
+        nn.Linear(Set.width, 2)(torch.ones(4))
+        nn.Linear(Heir().width, 2)(torch.ones(4))
+    """,
 }
 
 

@@ -7,6 +7,7 @@ from ...findings.sites import Site
 from ...findings.source import Function as FunctionNode
 from ..frames import Scope
 from ..sizes.size import Origin, Size, written
+from ..source import changed_paths
 from ..values.base import dotted_of
 from ..values.classes import Class
 from ..values.functions import Function
@@ -19,6 +20,7 @@ _BINDINGS = {
     **{f"builtins.{name}": name for name in ("staticmethod", "classmethod", "property")},
     "functools.cached_property": "property",
 }
+_SUBCLASS_HOOK = "__init_subclass__"
 # Decorators that leave a function's arguments and result as they are.
 _TRANSPARENT = tuple(
     "torch.no_grad torch.enable_grad torch.inference_mode torch.compile torch.jit. torch.fx.wrap torch.autocast "
@@ -91,16 +93,37 @@ def _class(run: "Run", node: ast.ClassDef, scope: Scope) -> Class:
     bases = [run.aside(base.value if isinstance(base, ast.Subscript) else base, scope) for base in node.bases]
     cls = Class(node, scope, bases)
     cls.is_record = any(dotted_of(base) == "typing.NamedTuple" for base in bases)
-    for decorator in node.decorator_list:  # any other is taken to register the class and hand it back
+    hooks: list[ast.AST] = [hook for base in bases if isinstance(base, Class) for hook in base.methods(_SUBCLASS_HOOK)]
+    for decorator in node.decorator_list:  # a library's other ones are taken to register the class and hand it back
         name, options = _read_decorator(run, decorator, scope)
         cls.is_record |= name.endswith("dataclasses.dataclass")
         cls.contract = options if name == "shapecontracts.contract" else cls.contract
+        if isinstance(own := _callee(run, decorator, scope), Function):
+            hooks.append(own.node)
+    for hook in hooks:
+        _forget_what_it_sets(run, cls, hook)
     return cls
+
+
+def _forget_what_it_sets(run: "Run", cls: Class, hook: ast.AST) -> None:
+    """For a decorator or an `__init_subclass__`, which is given the class."""
+    parameters = {node.arg for node in ast.walk(hook) if isinstance(node, ast.arg)} - {"self"}
+    reason = f"`{cls.node.name}` is changed after its definition"
+    for root, *path in changed_paths(hook):
+        if root in parameters and path:
+            cls.members[path[0]] = run.unknown(reason, tag=path[0])
+        elif root in parameters:
+            with run.heap.for_good():
+                cls.escaped(run, reason)
+
+
+def _callee(run: "Run", decorator: ast.expr, scope: Scope) -> Any:
+    return run.aside(decorator.func if isinstance(decorator, ast.Call) else decorator, scope)
 
 
 def _read_decorator(run: "Run", node: ast.expr, scope: Scope) -> tuple[str, dict[str, Any]]:
     """A library decorator's name, and the options that `contract` takes."""
-    name = dotted_of(run.aside(node.func if isinstance(node, ast.Call) else node, scope))
+    name = dotted_of(_callee(run, node, scope))
     if name != "shapecontracts.contract" or not isinstance(node, ast.Call):
         return name, {}
     given = {"signature": node.args[0]} if node.args else {}

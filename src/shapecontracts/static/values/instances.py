@@ -314,6 +314,8 @@ class _BaseInit(Value):
 
     def call(self, run: "Run", args: Args, kwargs: Kwargs) -> None:
         if self.base is None:
+            if args or kwargs:  # so a decorator, such as one of attrs, has written its `__init__`
+                self.instance.escaped(run, "its `__init__` is not followed")
             return
         made = run.call(self.base, args, kwargs)
         run.heap.set(vars(self.instance), "base", made.as_base() if isinstance(made, Value) else made)
