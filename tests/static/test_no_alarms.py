@@ -228,6 +228,20 @@ PROGRAMS = {
         nn.Linear(Set.width, 2)(torch.ones(4))
         nn.Linear(Heir().width, 2)(torch.ones(4))
     """,
+    "a cached config that is changed": """
+        import functools
+        @functools.lru_cache(maxsize=None)
+        def config(name):
+            return {"width": 3}
+        class Task:
+            @functools.cached_property
+            def sizes(self):
+                return [3]
+        task = Task()
+        config("wide")["width"] = task.sizes[0] = 4
+        nn.Linear(config("wide")["width"], config("other")["width"])(torch.ones(4)).view(3)
+        nn.Linear(task.sizes[0], Task().sizes[0])(torch.ones(4)).view(3)
+    """,
 }
 
 

@@ -20,6 +20,7 @@ _BINDINGS = {
     **{f"builtins.{name}": name for name in ("staticmethod", "classmethod", "property")},
     "functools.cached_property": "property",
 }
+_CACHES = ("functools.cache", "functools.lru_cache", "functools.cached_property")
 _SUBCLASS_HOOK = "__init_subclass__"
 # Decorators that leave a function's arguments and result as they are.
 _TRANSPARENT = tuple(
@@ -61,6 +62,8 @@ def bare_function(
     others = []
     for decorator in reversed(getattr(node, "decorator_list", [])):
         name, options = _read_decorator(run, decorator, scope)
+        if name in _CACHES:
+            function.results = {}
         if name == "shapecontracts.contract":
             function.has_contract = True
             function.signature, function.sizes = options.get("signature"), options.get("sizes")

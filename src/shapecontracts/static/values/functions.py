@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from ...findings.source import Function as FunctionNode
 from ...findings.source import own_nodes
 from ..frames import Scope
 from ..source import outer_names_changed_by
-from .base import Args, Kwargs, Value
+from .base import Args, Kwargs, Value, is_plain, leaves
 
 if TYPE_CHECKING:
     from ...contracts.nodes import Node
@@ -34,6 +34,7 @@ class Function(Value):
     sizes: str | None = None
     has_contract: bool = False
     makes_context: bool = False  # it has `@contextmanager`
+    results: dict[Hashable, Any] | None = None  # by their arguments, if a decorator caches them
     hints: "dict[str, Node] | None" = None  # read on first use
     plan: Any = ...  # likewise
 
@@ -46,7 +47,12 @@ class Function(Value):
         return f"{self.owner.node.name}.{name}" if self.owner else name
 
     def call(self, run: "Run", args: Args, kwargs: Kwargs) -> Any:
-        return run.enter(self, args, kwargs)
+        if self.results is None:
+            return run.enter(self, args, kwargs)
+        key = *kwargs, *(_identity(run, leaf) for leaf in leaves([args, kwargs]))
+        if key not in self.results:  # later calls give this very object, which the code may change
+            run.heap.set(self.results, key, run.enter(self, args, kwargs))
+        return self.results[key]
 
     def get___name__(self, run: "Run") -> str:
         return getattr(self.node, "name", "<lambda>")
@@ -75,6 +81,13 @@ class Function(Value):
             elif scope.source.definition(name) is None and name != "self":
                 run.heap.set(scope.names, name, run.unknown(reason))
         return reached
+
+
+def _identity(run: "Run", value: Any) -> Hashable:
+    if is_plain(value):
+        return repr(value)
+    run.heap.objects[id(value)] = value
+    return id(value)
 
 
 @dataclass(eq=False)
