@@ -45,6 +45,16 @@ def test_batches(knows):
     knows(setup, [*batches, "last", "kept", "left", "right['x']"])
 
 
+def test_a_dataset_that_grows_after_its_loader_is_made(knows):
+    setup = f"""{SETUP}
+    rows = [torch.ones(3)]
+    loader = DataLoader(rows, 4)
+    rows += [torch.ones(3)] * 5
+    for last in loader: pass
+    """
+    knows(setup, ["next(iter(loader))", "last"])
+
+
 def test_only_the_last_batch_fails(finds):
     program = f"""{SETUP}
     loader = DataLoader(pairs, batch_size=16)

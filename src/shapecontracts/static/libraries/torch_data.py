@@ -152,12 +152,11 @@ def _sampler(run: "Run", source: Any, generator: Any = None) -> Series:
 class Loader(Bystander):
     dataset: Any
     batch_size: Any
-    samples: Any  # how many it draws in all
+    sampler: Any
     collate_fn: Any
     drop_last: Any
     site: Site
-    is_exact: bool  # no probe has had a say in `samples`
-    has_sampler: bool = False
+    exact_count: Any = None  # how many samples it had when it was made, if no probe has had a say in that
 
     title = "a DataLoader"
 
@@ -170,16 +169,24 @@ class Loader(Bystander):
     def call___iter__(self, run: "Run") -> Any:
         return run.call(run.external("builtins.iter"), [self])
 
+    def count_samples(self, run: "Run") -> Any:
+        with run.doubting():
+            return run.length(self.dataset if self.sampler is None else self.sampler)
+
     def length(self, run: "Run") -> Any:
-        samples, size = run.current(self.samples), run.current(self.batch_size)
+        return self._batches_and_rest(run)[0]
+
+    def _batches_and_rest(self, run: "Run") -> tuple[Any, int]:
+        """How many batches it gives, and the size of the last if that is short."""
+        samples, size = self.count_samples(run), run.current(self.batch_size)
         are_known = is_whole(samples) and is_whole(size) and isinstance(self.drop_last, bool)
-        if not (self.is_exact and are_known and size > 0):
-            return run.number("the number of batches is only known at run time")
-        return samples // size if self.drop_last else -(-samples // size)
+        is_exact = are_known and is_whole(self.exact_count) and (samples == self.exact_count or not run.probe.sizes)
+        if not is_exact or size <= 0:
+            return run.number("the number of batches is only known at run time"), 0
+        return (samples // size, 0) if self.drop_last else (-(-samples // size), samples % size)
 
     def iterate(self, run: "Run") -> Series:
-        count = self.length(run)
-        rest = run.current(self.samples) % run.current(self.batch_size) if is_whole(count) and not self.drop_last else 0
+        count, rest = self._batches_and_rest(run)
 
         def make(position: Position) -> Any:
             is_short = rest and (position is Position.LAST or count == 1)
@@ -235,7 +242,7 @@ class Loader(Bystander):
         """Samples of different shapes can't be stacked."""
         dataset = run.current(self.dataset)
         is_own = isinstance(dataset, list) or _defines(dataset, "__getitem__")
-        if not self._stacks(run) or not is_own or not is_whole(size) or size < 2 or self.has_sampler:
+        if not self._stacks(run) or not is_own or not is_whole(size) or size < 2 or self.sampler is not None:
             return
         indices = range(min(size, _SAMPLES_COMPARED))
         samples = [kernels.concrete(run, leaves(run.item(dataset, index))) for index in indices]
@@ -288,10 +295,11 @@ def _loader(
     if batch_sampler is not None or (is_open and batch_size is ...):
         batch_size = run.number("the batch size is only known at run time")
         batch_size.label = "batch"
-    with run.doubting():
-        samples = run.length(dataset if sampler is None else sampler)
-    batch_size, is_exact = 1 if batch_size is ... else batch_size, not (run.probe.sizes or is_open)
-    return Loader(dataset, batch_size, samples, collate_fn, drop_last, run.site(), is_exact, sampler is not None)
+    sampler = sampler if batch_sampler is None else run.unknown("a batch sampler is not followed")
+    loader = Loader(dataset, 1 if batch_size is ... else batch_size, sampler, collate_fn, drop_last, run.site())
+    samples = loader.count_samples(run)
+    loader.exact_count = None if run.probe.sizes or is_open else samples
+    return loader
 
 
 def _defines(dataset: Any, method: str) -> bool:
