@@ -242,6 +242,18 @@ PROGRAMS = {
         nn.Linear(config("wide")["width"], config("other")["width"])(torch.ones(4)).view(3)
         nn.Linear(task.sizes[0], Task().sizes[0])(torch.ones(4)).view(3)
     """,
+    "random lengths that are overwritten": """
+        import numpy as np
+        def padded(lengths):
+            return nn.utils.rnn.pad_sequence([torch.ones(length) for length in lengths], batch_first=True)
+        longest, clamped, zeroed = (torch.randint(3, 10, (8,)) for _ in range(3))
+        raised = np.random.randint(3, 10, 8)
+        longest[0] = raised[0] = 10
+        clamped.clamp_(max=2)
+        zeroed *= 0
+        padded(zeroed) @ torch.ones(0)
+        nn.Linear(10, 2)(padded(longest)), nn.Linear(10, 2)(padded(raised)), nn.Linear(2, 2)(padded(clamped))
+    """,
 }
 
 

@@ -21,6 +21,7 @@ from ..source import bound_name
 from ..values.arrays import Array
 from ..values.base import leaves
 from ..values.containers import Shape
+from ..values.draws import forget_draws
 from ..values.series import Series
 from ..values.unknown import Unknown
 from . import branches, contexts, loops, names
@@ -85,6 +86,7 @@ def _augmented(run: "Run", node: ast.AugAssign) -> None:
     before, operand = run.evaluate(node.target), run.evaluate(node.value)
     run.frame.node, name, before = node, OPERATORS[type(node.op)], run.current(before)
     if isinstance(before, Tensor) and name != "matmul":  # in place, it keeps its shape
+        forget_draws(before)
         if isinstance(operand := kernels.concrete(run, operand), Tensor):
             kernels.operate(run, name, getattr(Tensor, f"__i{name}__"), [before, operand], {})
     elif isinstance(before, Array) and before.tensor.dim():  # it keeps its dtype too

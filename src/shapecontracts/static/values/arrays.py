@@ -15,6 +15,7 @@ from ..sizes.size import is_whole
 from ..watching import STEPS_PER_OPERATION
 from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, dotted_of, leaves
 from .containers import product, shape_of
+from .draws import forget_draws
 from .plain import python_operator
 from .series import Series
 from .tensors import TensorValue, as_number, keep_number
@@ -114,6 +115,7 @@ class Array(Value):
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
         self.sizes = None
+        forget_draws(self.tensor)
 
     def iterate(self, run: "Run") -> Any:
         rows = run.iterate(self.tensor)

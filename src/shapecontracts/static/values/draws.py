@@ -32,6 +32,11 @@ def hold_draws(tensor: Any, draws: Draws) -> None:
         vars(tensor)["_sc_draws"] = draws
 
 
+def forget_draws(tensor: Tensor) -> None:
+    """Its values are changed in place."""
+    vars(tensor).pop("_sc_draws", None)
+
+
 def draws_of(tensor: Tensor) -> Draws:
     draws: Draws = vars(tensor).get("_sc_draws", ())
     return draws

@@ -11,7 +11,7 @@ from ..marks import ANY_DTYPE, LAID_OUT, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
-from .draws import drawn, draws_of, hold_draws
+from .draws import drawn, draws_of, forget_draws, hold_draws
 from .plain import Native, python_operator
 from .series import Series
 from .unknown import Number, Text, Unknown, is_number
@@ -199,6 +199,7 @@ class TensorValue(Native):
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
         value = kernels.concrete(run, value)
+        forget_draws(self.value)
         _indexed(run, self.value, index, [value if isinstance(value, Tensor) else 0])
 
     def iterate(self, run: "Run") -> Any:
@@ -261,6 +262,8 @@ class TensorMethod(Value):
         tensor, name = run.current(self.tensor), self.name
         if (stub := run.external(f"torch.{name}").stub(run)) is not None:
             return run.call(stub, [tensor, *args], kwargs)
+        if name.endswith("_"):
+            forget_draws(self.tensor)
         if name in _CHANGE_SHAPE:
             return TensorValue(self.tensor)._become(run, run.call_method(tensor, name[:-1], *args, **kwargs))
         if allowed.is_method(name):
