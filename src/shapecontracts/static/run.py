@@ -28,6 +28,7 @@ from .source import Source
 from .syntax import branches, calls, definitions, detours, expressions, names, statements
 from .values.answering import answering
 from .values.base import Args, Kwargs, Value
+from .values.draws import DrawLog
 from .values.instances import blank_instance
 from .values.joining import Joiner
 from .values.modules import External
@@ -54,6 +55,7 @@ class Run:
         self.watcher = StaticWatcher(self)
         self.assumptions = Assumptions(self)
         self.memo = Memo(self)
+        self.draws = DrawLog(self)
         self.modules = {source: Scope(source)}
         self.frames = [Frame(self.modules[source], source)]
 

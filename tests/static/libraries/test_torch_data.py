@@ -103,20 +103,62 @@ def test_samples_that_cannot_be_stacked(finds):
     finds(program, "2):", "2, collate_fn=list):")
 
 
-def test_samples_of_a_random_length(finds):
-    program = f"""{SETUP}
-    import random
+def texts(prepare, sample, loader="DataLoader(texts, 8)"):
+    return f"""{SETUP}
+    import random, numpy as np
     class Texts(Dataset):
+        def __init__(self):
+            self.kept = {prepare}
         def __len__(self):
-            return 16
+            return 64
         def __getitem__(self, index):
-            ids = torch.ones(random.randint(3, 20))
+            ids = torch.as_tensor({sample})
             return ids
-    for batch in DataLoader(Texts(), 16):  # stack-size
+    texts = Texts()
+    for batch in {loader}:  # stack-size
         pass
     """
-    finding = finds(program, "return ids", "return F.pad(ids, (0, 20 - len(ids)))")
+
+
+RAGGED = "[torch.randint(9, (random.randint(3, 20),)) for _ in range(64)]"
+LENGTHS = "np.random.randint(3, 20, 64)"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("None", "torch.ones(random.randint(3, 20))"),
+        (LENGTHS, "torch.ones(self.kept[index])"),
+        (RAGGED, "self.kept[index]"),
+        (RAGGED, "self.kept[index].float()", "DataLoader(random_split(texts, [50, 14])[0], 8)"),
+        (f"[(np.ones(length), 0) for length in {LENGTHS}]", "self.kept[index][0]"),
+        ("[np.ones(torch.randint(3, 20, (1,)).item()) for _ in range(5000)]", "self.kept[index]"),
+    ],
+)
+def test_samples_of_a_random_length(parts, finds):
+    finding = finds(texts(*parts), "return ids", "return F.pad(ids, (0, 20 - len(ids)))")
     assert finding.message == "the DataLoader cannot stack samples whose axis 0 has a random size"
+
+
+ALIKE = "[index for index in range(64) if len(texts[index]) == len(texts[0])]"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("random.randint(3, 20)", "torch.ones(self.kept)", "DataLoader(texts, 8, sampler=RandomSampler(texts))"),
+        ("torch.randint(3, 20, (1,))", "torch.ones(self.kept.item())"),
+        (LENGTHS, "torch.ones(self.kept[1])"),
+        (RAGGED, "self.kept[0]"),
+        (RAGGED, "self.kept[index // 8]"),
+        (f"[torch.ones(length) for length in {LENGTHS} for _ in range(8)]", "self.kept[index]"),
+        ("[]", "self.kept[0] if self.kept else self.kept.append(torch.ones(random.randint(3, 20))) or self.kept[0]"),
+        (LENGTHS, "torch.ones(self.kept[index])", f"DataLoader(texts, batch_sampler=[{ALIKE}])"),
+        (RAGGED, "self.kept[index]", f"DataLoader(Subset(texts, {ALIKE}), 8)"),
+    ],
+)
+def test_samples_that_share_a_random_length(parts, is_quiet):
+    is_quiet(texts(*parts))
 
 
 def test_a_last_batch_of_one_sample(finds):

@@ -10,7 +10,7 @@ from ..sizes.size import is_whole
 from ..values.arrays import DTYPES, Array, numpy_call, numpy_function, stacked, with_sizes
 from ..values.base import Value, is_plain, leaves
 from ..values.containers import product
-from ..values.draws import between, drawn, hold_draws
+from ..values.draws import between, drawn, fill_with_draws
 from ..values.modules import External
 from ..values.series import Series, listed
 from ..values.unknown import Integer, Number, Unknown, is_number
@@ -192,7 +192,7 @@ def _random(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         return drawn(run, values) if dtype is torch.int64 else run.number("it is random")
     made = array_of(run, size, dtype)
     if isinstance(made, Array):
-        hold_draws(made.tensor, values)
+        fill_with_draws(run, made.tensor, values)
     given = kwargs.get("dtype", next(iter(args[position + 1 :]), None))
     return made if given is None else _cast(made, given)
 

@@ -11,7 +11,7 @@ from ..sizes.size import is_whole
 from ..values.arrays import stacked
 from ..values.base import Bystander, Handler, Value
 from ..values.containers import Shape
-from ..values.draws import between, hold_draws
+from ..values.draws import between, fill_with_draws
 from ..values.series import listed
 from ..values.tensors import LEGACY_TYPES, dtype_named
 from ..values.unknown import Integer, Unknown, is_number
@@ -64,7 +64,8 @@ def _function_or_layer(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> An
         return NotImplemented
     result = kernels.operate(run, name, found, list(args), kwargs)
     if name == "randint" and isinstance(result, Tensor) and args and "high" not in kwargs:
-        hold_draws(result, between(*[bound for bound in args[:2] if not isinstance(bound, tuple | list)] or [None]))
+        bounds = [bound for bound in args[:2] if not isinstance(bound, tuple | list)]
+        fill_with_draws(run, result, between(*bounds) if bounds else ())
     return run.call_method(args[0], "numel") if name == "numel" and is_whole(result) and args else result
 
 

@@ -112,7 +112,8 @@ def _rows(run: "Run", dataset: Dataset, index: Any) -> Any:
 
 
 def _of_inner(run: "Run", dataset: Dataset, index: Any) -> Any:
-    return run.item(dataset.attributes["dataset"], any_index(run))
+    is_any = isinstance(index, Integer) and "indices" not in dataset.attributes  # those may have been chosen by size
+    return run.item(dataset.attributes["dataset"], index if is_any else any_index(run))
 
 
 @follows(f"{_HOME}.Subset")
@@ -196,14 +197,17 @@ class Loader(Bystander):
 
         return Series(make, count, has_odd_last=bool(rest), is_batches=True)
 
-    def _sample(self, run: "Run") -> Any:
+    def _sample(self, run: "Run") -> tuple[Any, int | None]:
+        """Any sample, and an axis whose size it has drawn for itself."""
+        index, mark = any_index(run), run.draws.mark()
         dataset = run.current(self.dataset)
         is_a_stream = isinstance(dataset, Instance) and dataset.cls is not None and not _defines(dataset, "__getitem__")
-        return as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, any_index(run))
+        sample = as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, index)
+        # A sampler may well put samples of one size together.
+        return sample, run.draws.own_axis(sample, mark, index if self.sampler is None else None)
 
     def _batch(self, run: "Run", size: Any, is_last: bool) -> Any:
-        draws = len(run.probe.drawn)
-        sample = self._sample(run)
+        sample, random_axis = self._sample(run)
         if size is None:
             return kernels.concrete(run, sample)
         size = run.as_size(size, "batch")
@@ -212,8 +216,9 @@ class Loader(Bystander):
         if _defines(dataset := run.current(self.dataset), "__getitems__"):
             samples = run.call_method(dataset, "__getitems__", run.series(any_index(run), size, may_be_empty=False))
             sample = as_series(run, run.iterate(samples)).typical()
-        elif self._stacks(run) and size > 1:
-            self._refuse_drawn_sizes(run, sample, run.probe.drawn[draws:])
+        elif random_axis is not None and self._stacks(run) and size > 1:
+            if self._sample(run)[1] == random_axis:  # or only the first sample draws, and the others keep its size
+                self._cannot_stack(run, None, random_axis, "samples whose axis {} has a random size".format)
         if self.collate_fn is None:
             batch = collated(run, sample, int(size))
         else:
@@ -229,14 +234,6 @@ class Loader(Bystander):
     def _stacks(self, run: "Run") -> bool:
         fetches_batches = _defines(run.current(self.dataset), "__getitems__")
         return self.collate_fn is None and not fetches_batches and _collates_as_usual(run)
-
-    def _refuse_drawn_sizes(self, run: "Run", sample: Any, names: list[str]) -> None:
-        """`names` were drawn at random for this very sample."""
-        sizes = {run.probe.sizes[name] for name in names}
-        for tensor in leaves(kernels.concrete(run, sample)):
-            if isinstance(tensor, Tensor) and (axes := [at for at, size in enumerate(tensor.shape) if size in sizes]):
-                self._cannot_stack(run, None, axes[0], "samples whose axis {} has a random size".format)
-                return
 
     def _compare_first_samples(self, run: "Run", size: Any) -> None:
         """Samples of different shapes can't be stacked."""

@@ -97,7 +97,7 @@ class Probe:
         self.choices: dict[str, Choice] = {}
         self.shared: set[str] = set()  # names that stand for several unknowns, which may really differ
         self.tied: set[str] = set()  # unless an assert says that they don't
-        self.drawn: list[str] = []  # names that take each of their sizes in a real run, once for each draw
+        self.drawn: dict[str, tuple[int, ...]] = {}  # names that take each of these sizes in a real run
         self.variadic_name = ""
         self.side_by_side: list[set[str]] = []  # the names of each made-up tensor
         self.names_may_be_related = False  # by an offset that has been left at 0, as with a cache of earlier steps
@@ -114,7 +114,8 @@ class Probe:
         """`owner` is the unknown value that the size stands in for, and `draws` are values that it really takes."""
         if owner is not None and self._owners.setdefault(name, owner) is not owner:
             self.shared.add(name)
-        self.drawn += [name] if draws else []
+        if draws:
+            self.drawn[name] = tuple(draws)
         if name not in self.order:
             self.order.append(name)
         if name not in self.sizes:

@@ -68,6 +68,7 @@ class Sequence(Native):
         if not self.value:
             return run.at_run_time([index])
         element = run.join_all(all_items(run, self.value))
+        run.draws.picked_from_list(element, index)
         return run.series(element) if isinstance(index, slice) else element
 
     def contains(self, run: "Run", member: Any) -> Any:
@@ -183,6 +184,7 @@ class List(Sequence):
             run.heap.restore(self.value, [run.join_all([item, value]) for item in self.value])
 
     def call_append(self, run: "Run", item: Any) -> None:
+        run.draws.appending(self.value, item)
         self.call_extend(run, (item,))
 
     def call_extend(self, run: "Run", more: Any) -> None:

@@ -54,7 +54,9 @@ class Series(Value):
     def item(self, run: "Run", index: Any) -> Any:
         if isinstance(index, slice):
             return run.series(self.typical())
-        return self.make(Position.LAST) if self.has_odd_last and is_whole(index) and index == -1 else self.typical()
+        item = self.make(Position.LAST) if self.has_odd_last and is_whole(index) and index == -1 else self.typical()
+        run.draws.picked_from_list(item, index)
+        return item
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
         self._grow(run, all_items(run, value) if isinstance(index, slice) else [value])

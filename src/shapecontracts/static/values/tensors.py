@@ -11,10 +11,10 @@ from ..marks import ANY_DTYPE, LAID_OUT, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
-from .draws import drawn, draws_of, forget_draws, hold_draws
+from .draws import draws_of, forget_draws, hold_draws, one_of
 from .plain import Native, python_operator
 from .series import Series
-from .unknown import Number, Text, Unknown, is_number
+from .unknown import Integer, Number, Text, Unknown, is_number
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -134,7 +134,7 @@ class TensorValue(Native):
 
     def call_item(self, run: "Run") -> Unknown:
         if draws := draws_of(self.value):
-            return drawn(run, draws)
+            return one_of(run, draws)
         return run.number("it depends on the data")
 
     def call_tolist(self, run: "Run") -> Any:
@@ -210,6 +210,8 @@ class TensorValue(Native):
             return []
         if tensor.dim() == 1 and len(tensor) <= _FEW_ROWS:  # each may be another number
             return [self.item(run, index) for index in range(len(tensor))]
+        if tensor.dim() == 1 and draws_of(tensor):
+            return Series(lambda _: self.item(run, run.unknown("it counts the rounds of a loop", Integer)), len(tensor))
         row = self.item(run, 0)
         return [row] * len(tensor) if len(tensor) <= LONGEST_SEQUENCE else run.series(row, len(tensor), False)
 
@@ -289,7 +291,9 @@ def _indexed(run: "Run", tensor: Tensor, index: Any, assigned: Args) -> Any:
     if assigned:
         return kernels.operate(run, "setitem", operator.setitem, [tensor, key, *assigned], {})
     result = kernels.operate(run, "getitem", operator.getitem, [tensor, key], {})
-    hold_draws(result, draws_of(tensor))
+    if draws := draws_of(tensor):
+        hold_draws(result, draws)
+        run.draws.picked(draws, index)
     stops = [part.stop for part in parts if type(part) is slice and part.start is None and part.step is None]
     free = [stop for stop in stops if type(stop) is int and stop in run.probe.sizes.values()]
     if isinstance(result, Tensor) and any(stop not in result.shape for stop in free):
