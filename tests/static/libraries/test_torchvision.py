@@ -108,6 +108,13 @@ def test_a_model_that_takes_one_size(finds):
     assert message == "VisionTransformer takes an input of (batch, 3, 64, 64), but receives (1, 3, 32, 32)"
 
 
+@pytest.mark.parametrize("weights", ["models.ViT_B_16_Weights.IMAGENET1K_SWAG_E2E_V1", "'IMAGENET1K_SWAG_E2E_V1'"])
+def test_weights_that_set_that_size(weights, check):
+    program = f"{SETUP}\n    models.vit_b_16(weights={weights})(torch.rand(1, 3, 384, 384))"
+    assert check(program).findings == []
+    assert [finding.rule for finding in check(program.replace("384", "224")).findings] == ["model-input"]
+
+
 def test_a_picture_with_its_channels_last(finds, tmp_path):
     Image.new("RGB", (11, 13)).save(tmp_path / "cat.png")
     program = f"""{SETUP}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from ..values.base import dotted_of
 from ..values.unknown import Integer, Text
 from . import models
 from .numpy import array_of
@@ -116,7 +117,8 @@ def _model(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     builder = zoo.get_model_builder(name)
     weights = [*args[:1], *(kwargs.pop(key, None) for key in ("pretrained", "weights"))]
-    is_pretrained = any(value is not None and value is not False for value in weights)
+    weights = [value for value in weights if value is not None and value is not False]
+    is_pretrained = bool(weights)
     options = {key: value for key, value in kwargs.items() if key not in _ABOUT_WEIGHTS}
     settings = models.known_settings(run, options, ("num_classes",))
     if settings is None:
@@ -126,6 +128,12 @@ def _model(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         settings.setdefault("aux_logits", False)
     if is_pretrained and "segmentation" in builder.__module__ and "lraspp" not in name:
         settings.setdefault("aux_loss", True)
+    if is_pretrained and name.startswith("vit_") and weights[0] is not True:  # the weights set its input's size
+        member = weights[0] if isinstance(weights[0], str) else dotted_of(weights[0])
+        chosen = getattr(zoo.get_model_weights(name), member.rpartition(".")[2], None)
+        if chosen is None:
+            return run.unknown(f"the weights of `{name}` are only known at run time")
+        settings["image_size"] = chosen.meta["min_size"][0]
     if name in ("googlenet", "inception_v3"):
         settings["init_weights"] = False
     return models.built(run, dotted, settings, lambda: builder(**settings))
