@@ -32,6 +32,7 @@ def test_transforms_of_tensors_and_of_the_second_version(knows):
         "TF.rgb_to_grayscale(x[None])",
         "v2.Compose([v2.ToImage(), v2.Resize((6, 6)), v2.ToDtype(torch.float32, scale=True)])(photo)",
         "v2.Normalize([0.5] * 3, [0.5] * 3)(x[:1])",
+        "v2.ToImage()(x[0])",
         "models.ResNet18_Weights.DEFAULT.transforms()(photo)",
         "np.array(photo.resize((5, 4)).convert('RGBA'))",
         "np.array(photo.crop((2, 2, 9, 6)))",

@@ -145,8 +145,10 @@ def _to_tensor(run: "Run", image: Any, scales: bool = True) -> Any:
     if isinstance(image, Image) and (shape := image.shape(run)):
         made = _remade(run, torch.empty(()), shape, torch.float32 if scales else torch.uint8)
         return kernels.with_open_dtype(run, made) if image.may_be_other else made
+    if isinstance(image, Tensor) and not scales:
+        return run.item(image, None) if image.dim() == 2 else image
     if not isinstance(image, Array) or image.tensor.dim() not in (2, 3):
-        return image if isinstance(image, Tensor) and not scales else run.unknown("a transform's input is not followed")
+        return run.unknown("a transform's input is not followed")
     height, width, *channels = image.tensor.shape
     becomes_float = scales and image.tensor.dtype is torch.uint8 and has_sure_dtype(image.tensor)
     return _remade(run, image.tensor, (*(channels or [1]), height, width), torch.float32 if becomes_float else None)
