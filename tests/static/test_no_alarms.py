@@ -254,6 +254,9 @@ PROGRAMS = {
         padded(zeroed) @ torch.ones(0)
         nn.Linear(10, 2)(padded(longest)), nn.Linear(10, 2)(padded(raised)), nn.Linear(2, 2)(padded(clamped))
     """,
+    "a set that is asked for its class": """
+        nn.Linear(4 if isinstance({1, 2}, set) else 3, 2)(torch.ones(4))
+    """,
 }
 
 

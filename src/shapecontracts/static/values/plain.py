@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from ..run import Run
 
 _LARGEST_BITS = 256
-_BUILTIN_CLASSES = (int, float, bool, str, bytes, list, tuple, dict, set, slice, object)
+_BUILTIN_CLASSES = (int, float, bool, str, bytes, list, tuple, dict, slice, object)
 _CLASSES: dict[str, Any] = {
     **{f"builtins.{cls.__name__}": cls for cls in _BUILTIN_CLASSES},
+    **dict.fromkeys(("builtins.set", "builtins.frozenset"), frozenset),  # we hold both alike
     "typing.Dict": dict,
     "typing.List": list,
     "typing.Tuple": tuple,
