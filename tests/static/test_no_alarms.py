@@ -257,6 +257,14 @@ PROGRAMS = {
     "a set that is asked for its class": """
         nn.Linear(4 if isinstance({1, 2}, set) else 3, 2)(torch.ones(4))
     """,
+    "a generator expression that reads what it has given": """
+        layers, x = [nn.Linear(4, 6), nn.Linear(6, 8)], torch.ones(2, 4)
+        maps = [x]
+        maps.extend(layer(maps[-1]) for layer in layers)
+        nn.Linear(18, 1)(torch.cat(maps, 1))
+        for y in (layer(x) for layer in layers):
+            x = y
+    """,
 }
 
 

@@ -140,6 +140,9 @@ def _formatted(run: "Run", node: ast.JoinedStr) -> Any:
 
 def _call(run: "Run", node: ast.Call) -> Any:
     function = run.evaluate(node.func)
+    if (generator := _extension(node)) and isinstance(items := getattr(function, "receiver", None), list | Series):
+        _append_each(run, items, generator)
+        return None
     args, rest = _spread(run, node.args)
     if rest:
         spread = run.at_run_time(rest, Spread)
@@ -154,6 +157,12 @@ def _call(run: "Run", node: ast.Call) -> Any:
         kwargs |= entries
     run.frame.node = node
     return run.call(function, args, kwargs)
+
+
+def _extension(node: ast.Call) -> ast.GeneratorExp | None:
+    """In `maps.extend(layer(maps[-1]) for layer in layers)`, each item sees those before it."""
+    is_extend = isinstance(node.func, ast.Attribute) and node.func.attr == "extend" and len(node.args) == 1
+    return node.args[0] if is_extend and isinstance(node.args[0], ast.GeneratorExp) else None
 
 
 def _binary(run: "Run", node: ast.BinOp) -> Any:
@@ -265,9 +274,13 @@ def _comprehension(run: "Run", generators: list[ast.comprehension], add: Callabl
     return counts[0] if len(generators) == 1 and not generators[0].ifs else None
 
 
+def _append_each(run: "Run", items: Any, node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Any:
+    return _comprehension(run, node.generators, lambda: run.call_method(items, "append", run.evaluate(node.elt)))
+
+
 def _list_comprehension(run: "Run", node: ast.ListComp | ast.GeneratorExp | ast.SetComp) -> Any:
     made = run.heap.born([])
-    count = _comprehension(run, node.generators, lambda: run.call_method(made, "append", run.evaluate(node.elt)))
+    count = _append_each(run, made, node)
     items = run.current(made)
     if isinstance(items, Series) and count is not None:
         is_short = is_whole(count) and count <= LONGEST_SEQUENCE

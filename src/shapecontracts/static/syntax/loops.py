@@ -13,6 +13,7 @@ from ..calling import is_interpreted
 from ..frames import Loop, Stop
 from ..heap import UNCHANGED, Variables, tables_of
 from ..sizes.size import is_whole
+from ..source import stored_names
 from ..values.base import leaves
 from ..values.joining import Joiner
 from ..values.series import Position, Series, as_series
@@ -42,7 +43,7 @@ def leave(run: "Run", is_break: bool) -> None:
 
 
 def follow_for(run: "Run", node: ast.For | ast.AsyncFor) -> None:
-    source = run.evaluate(node.iter)
+    source = run.unknown("a generator reads what its loop sets") if _feeds_back(node) else run.evaluate(node.iter)
     run.frame.node = node.iter
     items = run.iterate(source)
     subject = f"the items of `{_innermost(node.iter)}` are"
@@ -58,6 +59,13 @@ def follow_for(run: "Run", node: ast.For | ast.AsyncFor) -> None:
         run.execute(node.body)
 
     repeat(run, items, body, lambda: run.execute(node.orelse))
+
+
+def _feeds_back(node: ast.For | ast.AsyncFor) -> bool:
+    if not isinstance(node.iter, ast.GeneratorExp):
+        return False
+    read = {name.id for name in ast.walk(node.iter.elt) if isinstance(name, ast.Name)} - stored_names(node.iter)
+    return not read.isdisjoint(stored_names(*node.body))
 
 
 def _innermost(node: ast.expr) -> str:
