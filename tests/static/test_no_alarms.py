@@ -265,6 +265,11 @@ PROGRAMS = {
         for y in (layer(x) for layer in layers):
             x = y
     """,
+    "a view of an unknown number of rows": """
+        import os
+        rows = int(os.environ.get("ROWS", 4))
+        nn.Linear(6, 1)(torch.ones(4, 2, 3).view(rows, -1))
+    """,
 }
 
 

@@ -32,7 +32,7 @@ class Failure:
     facts: Any  # what `render` makes the finding from
     render: Callable[[Any], Finding | None]
     layer: Hashable = None  # tells apart the layers that one expression calls
-    numbers: Hashable = None  # every size that had a say
+    numbers: tuple[Hashable, ...] = ()  # every size that had a say
     flattened: tuple[int, ...] = ()  # the axes whose product is the clash's first size
     marks: frozenset[Hashable] = frozenset()  # those of its tensors
 

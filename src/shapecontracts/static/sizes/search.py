@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...rules.operation import Clash
 from .failures import Failure
 from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pin, Pins, Probe, World
-from .verdicts import NO_EQUATION, evident_pins, is_beyond_judging, is_unavoidable, offset_of, pin_for
+from .verdicts import evident_pins, is_an_equation, is_beyond_judging, is_unavoidable, offset_of, pin_for
 
 _MOST_WORLDS = 7
 _STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
@@ -118,7 +118,7 @@ class Search:
         if bug is None:
             return None
         if not is_unavoidable(*bug, heeds_conditions=not self.world.forgets_defaults):
-            may_pin = not failure.conditions and failure.rule not in NO_EQUATION
+            may_pin = not failure.conditions and is_an_equation(failure)
             clashes = [version.clash for version in bug.versions]
             pins = pin_for(clashes, bug.probes, failure.shared) if may_pin else None
             return self._pinning(pins) if pins else self._rounder(failure)
@@ -168,7 +168,7 @@ class Search:
         for name in (name for name in failure.choices if known[name].is_rank):
             worlds = (self.world.choosing({name: option}) for option in range(known[name].options))
             versions = (self.run(0, world).failure_like(failure) for world in worlds)
-            is_tried = name in failure.choices[-_CHOICES_VARIED_ALONE:] and failure.numbers is not None
+            is_tried = name in failure.choices[-_CHOICES_VARIED_ALONE:] and bool(failure.numbers)
             if not is_tried or any(again is None or again.numbers != failure.numbers for again in versions):
                 telling[name] = known[name].options
         return telling

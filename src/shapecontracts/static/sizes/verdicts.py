@@ -9,7 +9,7 @@ from .probes import PROBES, Pin, Pins, Probe
 from .words import as_formula, as_term
 
 # Here the two numbers need not be equal, so neither says what the other should be.
-NO_EQUATION = ("no-such-axis", "layer-arguments", "input-too-small")
+_NO_EQUATION = ("no-such-axis", "layer-arguments", "input-too-small")
 _MATTERS_OF_DIVIDING = ("view", "view-size")
 _MOST_CHANNELS = 4
 
@@ -24,14 +24,14 @@ def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_c
     if len(clashes) < len(versions):
         return not clashes
     if UNTOLD in clashes:
-        return first.numbers is not None and len({failure.numbers for failure in versions}) == 1
+        return bool(first.numbers) and len({failure.numbers for failure in versions}) == 1
     ones, others = zip(*clashes, strict=True)
     if ones == others:
         return False
     if len(set(clashes)) == 1 or _never_divides(versions, others):
         return True
     # An unknown condition may be just what keeps such sizes out of its branch.
-    if (first.conditions and heeds_conditions) or first.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
+    if (first.conditions and heeds_conditions) or first.rule in (*_NO_EQUATION, *_MATTERS_OF_DIVIDING):
         return False
     formulas = [as_formula(sizes, probes) for sizes in (ones, others)]
     names = [name for formula in formulas if formula for name in formula.names]
@@ -42,6 +42,12 @@ def is_unavoidable(versions: Sequence[Failure], probes: Sequence[Probe], heeds_c
     if offset_of(versions) is not None or _lacks_whole_rows(ones, others, probes):
         return not first.shared
     return _ties_axes_of_one_tensor(ones, others, probes) or _needs_equal_names(ones, others, probes)
+
+
+def is_an_equation(failure: Failure) -> bool:
+    """Whether its two sizes must be equal. Beside a view's -1, one only has to divide the other."""
+    has_open_size = failure.rule in _MATTERS_OF_DIVIDING and -1 in failure.numbers
+    return failure.rule not in _NO_EQUATION and not has_open_size
 
 
 def offset_of(versions: Sequence[Failure]) -> int | None:
@@ -123,7 +129,7 @@ def evident_pins(failures: Sequence[Failure], probe: Probe) -> Pins:
         if failure.rule == "unpack" and failure.clash:
             if (name := probe.name_of(failure.clash[0])) and probe.kinds[name] != "name":
                 return pins | {name: Pin([failure.clash[1]] * PROBES, is_forced=name in failure.shared)}
-        if len(names) < 2 or failure.rule in (*NO_EQUATION, *_MATTERS_OF_DIVIDING):
+        if len(names) < 2 or failure.rule in (*_NO_EQUATION, *_MATTERS_OF_DIVIDING):
             break
         earlier, later = sorted(names, key=list(probe.sizes).index)
         if probe.kinds[later] != "data" or probe.uses[later] == "picture" or earlier in pins:
