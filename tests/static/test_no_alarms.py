@@ -265,6 +265,28 @@ PROGRAMS = {
         for y in (layer(x) for layer in layers):
             x = y
     """,
+    "generators that share state with their consumers": """
+        class Batches:
+            def __iter__(self):
+                for self.rows in (4, 2):
+                    yield torch.ones(self.rows, 2, 3)
+        batches, norm, width = Batches(), nn.BatchNorm1d(4), 4
+        for x in batches:
+            nn.Linear(6, 1)(x.view(batches.rows, -1))
+        def predictions():
+            norm.eval()
+            yield torch.ones(1, 4)
+            norm.train()
+        for x in predictions():
+            norm(x)
+        def endless():
+            while True:
+                yield torch.ones(width)
+        stream = endless()
+        next(stream)
+        width = 8
+        nn.Linear(8, 1)(next(stream))
+    """,
     "a view of an unknown number of rows": """
         import os
         rows = int(os.environ.get("ROWS", 4))

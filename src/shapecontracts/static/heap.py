@@ -1,7 +1,7 @@
 """Every change to the checked program's state goes through here, so that a branch can be followed and then undone."""
 
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -91,6 +91,9 @@ class Heap:
         self.stamps[id(holder), key] = self.stamps[id(changed), WHOLE] = self.clock
         if isinstance(changed, nn.Module):
             self.stamps[LAYERS] = self.clock
+
+    def is_unchanged(self, slots: Iterable[Slot], clock: int) -> bool:
+        return all(self.stamps.get(slot, 0) <= clock for slot in slots)
 
     def mark(self) -> int:
         return len(self._trail)

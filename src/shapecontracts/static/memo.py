@@ -42,13 +42,10 @@ class Memo:
             run.operations += entry.operations
             return self._copied(entry.result)
 
-        outer, run.reads = run.reads, {LAYERS}
         mark, operations, troubles = run.heap.mark(), run.operations, (run.mishaps, run.losses)
-        try:
+        with run.reading() as reads:
+            reads.add(LAYERS)
             result = compute()
-        finally:
-            reads, run.reads = run.reads, outer
-            outer |= reads
         is_clean = troubles == (run.mishaps, run.losses) and self._changed_nothing(run.heap.capture(mark))
         if is_clean and all(isinstance(leaf, (Tensor, Output, *_PLAIN)) for leaf in leaves(result)):
             self._entries[key] = _Entry(self._copied(result), reads, run.heap.clock, run.operations - operations)
@@ -65,7 +62,7 @@ class Memo:
     def _still_holds(self, entry: _Entry) -> bool:
         heap = self._run.heap
         is_untouched = all(id(leaf) not in heap.replaced for leaf in leaves(entry.result))
-        return is_untouched and all(heap.stamps.get(slot, 0) <= entry.clock for slot in entry.reads)
+        return is_untouched and heap.is_unchanged(entry.reads, entry.clock)
 
     def _changed_nothing(self, state: State) -> bool:
         heap = self._run.heap

@@ -152,6 +152,16 @@ class Run:
         finally:
             self.doubt -= 1
 
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[set[Slot]]:
+        """Collects what the code inside looks at."""
+        outer, self.reads = self.reads, set()
+        try:
+            yield self.reads
+        finally:
+            outer |= self.reads
+            self.reads = outer
+
     @property
     def is_in_entry(self) -> bool:
         """Whether this is the body of the plain function that the run starts from, whose calls are real ones."""

@@ -55,6 +55,19 @@ def test_a_dataset_that_grows_after_its_loader_is_made(knows):
     knows(setup, ["next(iter(loader))", "last"])
 
 
+def test_a_loader_that_a_generator_repeats(finds):
+    program = f"""{SETUP}
+    def endless(loader):
+        while True:
+            yield from loader
+    batches, model = endless(DataLoader(pairs, 10)), nn.Linear(4, 2)
+    for step in range(20):
+        x, y = next(batches)
+        F.cross_entropy(model(x), y).backward()  # linear-size
+    """
+    finds(program, "Linear(4", "Linear(3")
+
+
 def test_only_the_last_batch_fails(finds):
     program = f"""{SETUP}
     loader = DataLoader(pairs, batch_size=16)

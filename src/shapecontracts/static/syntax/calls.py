@@ -10,12 +10,12 @@ from ...findings.finding import Place
 from ...findings.source import Function as FunctionNode
 from ..declared import DeclaredCall, plan_from, written_parameters
 from ..frames import Dead, Frame, Progress, Returned, Scope, Stop
-from ..heap import Variables
+from ..heap import UNCHANGED, Variables
 from ..hints import hints_of
 from ..values.base import MORE, Args, Kwargs, leaves
 from ..values.functions import Function, is_generator
 from ..values.joining import Joiner
-from ..values.series import Cursor
+from ..values.series import Generated
 from ..values.unknown import Spread, Unknown
 from . import detours
 from .contexts import managed
@@ -144,16 +144,23 @@ def _follow_body(run: "Run", frame: Frame, node: FunctionNode | ast.Lambda) -> A
     return joiner.all([value for _, value in frame.returns])
 
 
-def _generate(run: "Run", frame: Frame, node: FunctionNode | ast.Lambda) -> Cursor:
-    """A generator is followed to its end at once. It may have none."""
+def _generate(run: "Run", frame: Frame, node: FunctionNode | ast.Lambda) -> Generated:
+    """A generator is followed to its end at once, so its consumer may see any of the states that it goes through."""
+    with run.reading() as reads:
+        items = _yielded(run, frame, node)
+    Joiner(run).merge(frame.mark, [UNCHANGED, run.heap.capture(frame.mark)])
+    return Generated(run, items, reads)
+
+
+def _yielded(run: "Run", frame: Frame, node: FunctionNode | ast.Lambda) -> Any:
     frame.scope.names[YIELDED] = items = run.heap.born([])
     try:
         _follow_body(run, frame, node)
     except Stop as stop:
         if not frame.yields and isinstance(stop, Dead):
             raise
-        return Cursor(run, run.series(run.join_all(frame.yields)))
-    return Cursor(run, run.iterate(items))
+        return run.series(run.join_all(frame.yields))  # it has no end
+    return run.iterate(items)
 
 
 def _note_unknown_result(run: "Run", result: Any) -> None:

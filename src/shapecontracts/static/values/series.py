@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..heap import MISSING
+from ..heap import MISSING, Slot
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Value, dotted_of
 from .unknown import Integer, Unknown
@@ -189,6 +189,26 @@ class Cursor(Value):
             return None
         typical = self.items.typical()
         return self if run.join_all([typical, other.items.typical()]) is typical else None
+
+
+class Generated(Cursor):
+    """A generator's items, worked out ahead. They are unknown once anything that it has read changes."""
+
+    def __init__(self, run: "Run", items: Sequence[Any] | Series, reads: set[Slot]) -> None:
+        super().__init__(run, items)
+        self._reads, self._clock = reads, run.heap.clock
+
+    def _if_stale(self, run: "Run") -> Any:
+        is_fresh = run.heap.is_unchanged(self._reads, self._clock)
+        return None if is_fresh else run.unknown("what a generator reads is changed while it runs")
+
+    def call___next__(self, run: "Run") -> Any:
+        unknown = self._if_stale(run)
+        return super().call___next__(run) if unknown is None else unknown
+
+    def iterate(self, run: "Run") -> Sequence[Any] | Series:
+        unknown = self._if_stale(run)
+        return super().iterate(run) if unknown is None else run.iterate(unknown)
 
 
 def all_known(items: Sequence[Any]) -> Sequence[Any]:
