@@ -61,6 +61,23 @@ def test_lazy_layers_masks_and_autograd(knows):
     knows(setup, results)
 
 
+@pytest.mark.parametrize("table", ["self.register_buffer('table', doubles)", "self.table = nn.Parameter(doubles)"])
+def test_a_model_that_is_made_float(table, is_quiet):
+    is_quiet(f"""
+        class Net(nn.Module):
+            def __init__(self, doubles):
+                super().__init__()
+                {table}
+            def forward(self, x):
+                return x @ self.table
+        nn.Sequential(Net(torch.eye(4).double())).float()(torch.ones(4))
+    """)
+
+
+def test_that_leaves_the_inputs_as_they_are(finds):
+    finds("nn.Linear(4, 1).float()(torch.ones(4).double())  # dtype", ".double()", "")
+
+
 def test_a_lazy_layer_keeps_its_first_size(finds):
     finds("lazy = nn.LazyLinear(2)\nlazy(torch.ones(3))\nlazy(torch.ones(4))  # linear-size", "ones(4)", "ones(3)")
 

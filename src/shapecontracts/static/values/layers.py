@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 from ...findings.source import own_nodes
@@ -24,7 +25,7 @@ from .unknown import INERT_ATTRIBUTES, Unknown
 if TYPE_CHECKING:
     from ..run import Run
 
-_KEEP_THE_MODULE = frozenset("cuda cpu xpu requires_grad_ share_memory to_empty float".split())
+_KEEP_THE_MODULE = frozenset("cuda cpu xpu requires_grad_ share_memory to_empty".split())
 _CHANGE_NO_SHAPE = frozenset(
     "zero_grad state_dict load_state_dict flatten_parameters reset_parameters reset_running_stats compile extra_repr "
     "register_backward_hook register_full_backward_hook register_load_state_dict_pre_hook named_buffers buffers "
@@ -170,6 +171,14 @@ class Layer(Native):
     def call_to(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
         if "dtype" in kwargs or any(dtype_named(value) for value in args):
             run.watcher.floats_are_open = True
+        return self.value
+
+    def call_float(self, run: "Run") -> Any:
+        owners = [run.answering(inner) for inner in self.value.modules()]
+        own = [value for owner in owners for value in getattr(owner, "attributes", {}).values()]
+        parts = (*own, *self.value.parameters(), *self.value.buffers())
+        dtypes = {part.dtype for part in parts if isinstance(part, Tensor) and part.is_floating_point()}
+        run.watcher.floats_are_open |= bool(dtypes - {torch.float32})
         return self.value
 
     def call_half(self, run: "Run", *args: Any) -> Any:
