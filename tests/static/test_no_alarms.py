@@ -287,6 +287,11 @@ PROGRAMS = {
         width = 8
         nn.Linear(8, 1)(next(stream))
     """,
+    "a weight that is replaced in torch's own table": """
+        layer = nn.Linear(3, 2)
+        layer._parameters["weight"] = torch.ones(2, 4)
+        layer(torch.ones(4))
+    """,
     "a view of an unknown number of rows": """
         import os
         rows = int(os.environ.get("ROWS", 4))

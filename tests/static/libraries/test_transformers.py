@@ -23,6 +23,12 @@ def test_a_config_in_the_source(knows):
     knows(setup, [*results, "scored.loss", "torch.ones(config.hidden_size)"])
 
 
+def test_a_config_that_is_updated(knows, is_quiet):
+    knows(f"{SETUP}    config.update({{'hidden_size': 24}})", ["BertModel(config)(ids).pooler_output"])
+    for change in ("__dict__.update(hidden_size=24)", "update_from_string('hidden_size=24')"):
+        is_quiet(f"{SETUP}    config.{change}\n    nn.Linear(24, 1)(BertModel(config)(ids).pooler_output)")
+
+
 def test_a_config_on_disk_and_a_tokenizer(finds, tmp_path):
     save_model(tmp_path / "saved")
     program = f"""{SETUP}

@@ -11,7 +11,7 @@ from ..values.base import Args, Kwargs, Value, is_plain
 from ..values.containers import Dict
 from ..values.foreign import Foreign
 from ..values.series import Series
-from ..values.unknown import Integer
+from ..values.unknown import Integer, Unknown
 from . import models
 from .registry import MODULE_BASES, follows, harmless
 
@@ -37,7 +37,8 @@ class Config(Value):
         self.cls, self.stored, self.settings = cls, stored, run.heap.born(settings)
 
     def real(self, run: "Run") -> Any:
-        settings = models.known_settings(run, self.settings, _SIZES)
+        given = run.current(self.settings)
+        settings = models.known_settings(run, given, _SIZES) if isinstance(given, dict) else None
         if settings is None:
             return None
         try:
@@ -48,9 +49,13 @@ class Config(Value):
 
     def other_attribute(self, run: "Run", name: str) -> Any:
         real = self.real(run)
-        if real is None:
-            return run.unknown("a config has unknown settings")
-        return Foreign(real).other_attribute(run, name)
+        found = None if real is None else Foreign(real).other_attribute(run, name)
+        if real is None or isinstance(found, Unknown):  # such as a method that changes it
+            return super().other_attribute(run, name)
+        return found
+
+    def call_update(self, run: "Run", config_dict: Any) -> Any:
+        return run.call_method(self.settings, "update", config_dict)
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         run.heap.set(self.settings, name, value)

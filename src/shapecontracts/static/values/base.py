@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Args = list[Any]
 Kwargs = dict[str, Any]
 MORE = "**"  # the keyword under which an unknown `**kwargs` is passed
+_OWN_TABLES = ("__dict__", "_parameters", "_buffers")  # a change to one is a change to its object
 LONGEST_SEQUENCE = 4096
 ITEMS_PER_STEP = 16  # going through a container counts towards the budget too
 
@@ -37,6 +38,7 @@ class Value:
     def other_attribute(self, run: "Run", name: str) -> Any:
         unknown = run.unknown(f"`{name}` of {self.title} is not followed")
         unknown.receiver = self.raw
+        unknown.aliases = (self.raw,) if name in _OWN_TABLES else ()
         return unknown
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
