@@ -45,6 +45,23 @@ def test_batches(knows):
     knows(setup, [*batches, "last", "kept", "left", "right['x']"])
 
 
+def test_samplers_that_give_more_than_an_index(knows):
+    setup = f"""{SETUP}
+    class Pairs(Sampler):
+        def __iter__(self):
+            for start in range(0, 8, 2):
+                yield list(range(start, start + 2))
+    class Scaled(Dataset):
+        def __getitem__(self, key):
+            return torch.ones(key[1] if isinstance(key, tuple) else 3)
+    whole, ragged = (BatchSampler(RandomSampler(pairs), 8, drop_last) for drop_last in (True, False))
+    """
+    samplers = ["whole", "Pairs()", "[[0, 1], [2, 3]]", "torch.arange(12).view(4, 3)"]
+    batches = [f"first(pairs, None, sampler={sampler})[0]" for sampler in samplers]
+    partly = ["first(pairs, sampler=ragged)[0]", "first(Scaled(), batch_sampler=[[(0, 8), (1, 8)]])"]
+    knows(setup, batches, partly)
+
+
 def test_a_dataset_that_grows_after_its_loader_is_made(knows):
     setup = f"""{SETUP}
     rows = [torch.ones(3)]

@@ -17,7 +17,7 @@ from .. import kernels
 from ..marks import blank, marked, marks_of
 from ..sizes.failures import Failure, LastBatch
 from ..sizes.size import is_whole
-from ..values.arrays import stacked
+from ..values.arrays import Array, stacked
 from ..values.base import LONGEST_SEQUENCE, MORE, Bystander, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
 from ..values.series import Position, Series, as_series, listed
@@ -149,6 +149,21 @@ def _sampler(run: "Run", source: Any, generator: Any = None) -> Series:
     return run.series(any_index(run), run.length(source), may_be_empty=False)
 
 
+@follows(f"{_HOME}.BatchSampler")
+def _batch_sampler(run: "Run", sampler: Any, batch_size: Any, drop_last: Any) -> Series:
+    size = batch_size if drop_last is True else run.number("the last batch may be short", "size")
+    return run.series(run.series(_key_from(run, sampler), size, may_be_empty=False))
+
+
+def _key_from(run: "Run", sampler: Any) -> Any:
+    """What a sampler hands to the dataset. That is an index, unless it is known to be several or a tuple."""
+    is_followed = isinstance(run.current(sampler), Instance | Series | list | tuple | Tensor | Array)
+    with run.doubting():
+        key = run.current(as_series(run, run.iterate(sampler)).typical()) if is_followed else None
+    are_several = isinstance(key, Tensor | Array) and kernels.concrete(run, key).dim() > 0
+    return key if are_several or isinstance(key, Series | list | tuple | range | slice) else any_index(run)
+
+
 @dataclass(eq=False)
 class Loader(Bystander):
     dataset: Any
@@ -199,7 +214,9 @@ class Loader(Bystander):
 
     def _sample(self, run: "Run") -> tuple[Any, int | None]:
         """Any sample, and an axis whose size it has drawn for itself."""
-        index, mark = any_index(run), run.draws.mark()
+        index, mark = _key_from(run, self.sampler), run.draws.mark()
+        if self.batch_size is None and isinstance(run.current(self.sampler), Unknown):  # it may make the batches
+            index = run.current(self.sampler).derived(run, Unknown)
         dataset = run.current(self.dataset)
         is_a_stream = isinstance(dataset, Instance) and dataset.cls is not None and not _defines(dataset, "__getitem__")
         sample = as_series(run, run.iterate(dataset)).typical() if is_a_stream else run.item(dataset, index)
@@ -292,7 +309,8 @@ def _loader(
     if batch_sampler is not None or (is_open and batch_size is ...):
         batch_size = run.number("the batch size is only known at run time")
         batch_size.label = "batch"
-    sampler = sampler if batch_sampler is None else run.unknown("a batch sampler is not followed")
+    if batch_sampler is not None:
+        sampler = run.series(_key_from(run, _key_from(run, batch_sampler)))
     loader = Loader(dataset, 1 if batch_size is ... else batch_size, sampler, collate_fn, drop_last, run.site())
     samples = loader.count_samples(run)
     loader.exact_count = None if run.probe.sizes or is_open else samples

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # Bases that give an instance nothing that we would miss.
 _EMPTY_BASES = frozenset(
     "builtins.object abc.ABC typing.NamedTuple typing.Generic torch.utils.data.Dataset "
-    "torch.utils.data.IterableDataset".split()
+    "torch.utils.data.IterableDataset torch.utils.data.Sampler".split()
 )
 _TOO_CLEVER = ("__new__", "__setattr__", "__getattribute__")
 
