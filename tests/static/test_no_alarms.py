@@ -297,6 +297,17 @@ PROGRAMS = {
         rows = int(os.environ.get("ROWS", 4))
         nn.Linear(6, 1)(torch.ones(4, 2, 3).view(rows, -1))
     """,
+    "an image and an array that are resized in place": """
+        import numpy as np
+        from PIL import Image
+        small, clear, rows = Image.new("RGB", (64, 32)), Image.new("RGB", (8, 8)), np.ones(12, np.float32)
+        small.thumbnail((16, 16))
+        clear.putalpha(255)
+        rows.resize((3, 4), refcheck=False)
+        torch.tensor(np.array(small)).view(8, 16, 3)
+        torch.tensor(np.array(clear)).view(8, 8, 4)
+        nn.Linear(4, 1)(torch.from_numpy(rows))
+    """,
 }
 
 

@@ -65,7 +65,14 @@ class Image(Value):
             return Handler(lambda run, *args, **kwargs: self.changed())
         unknown = run.harmless(f"`{name}` of an image is not followed")
         unknown.may_guard = True
-        return super().other_attribute(run, name) if name in ("thumbnail", "putalpha") else unknown
+        return unknown
+
+    def call_thumbnail(self, run: "Run", *args: Any, **kwargs: Any) -> None:
+        other = of_unknown_size(run)
+        run.heap.replace(self, self.changed(height=other.height, width=other.width))
+
+    def call_putalpha(self, run: "Run", alpha: Any) -> None:
+        run.heap.replace(self, self.changed(channels=_unknown_channels(run)))
 
     def call_convert(self, run: "Run", mode: Any = None, *args: Any, **kwargs: Any) -> Any:
         known = _CHANNELS.get(mode) if isinstance(mode, str) else None

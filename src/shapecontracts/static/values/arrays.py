@@ -77,9 +77,11 @@ class Array(Value):
         is_only_torchs = name in allowed.ONLY_OF_TENSORS or name in ("to", "cuda", "cpu", "float", "long", "contiguous")
         if self.may_be_tensor and is_only_torchs:
             return run.attribute(self.tensor, name)
-        unknown = run.unknown(f"`{name}` of an array is not followed")
-        unknown.receiver = self if name == "resize" else None
-        return unknown
+        return run.unknown(f"`{name}` of an array is not followed")
+
+    def call_resize(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+        run.spoil(self, "`resize` of an array is not followed")
+        return run.current(self)
 
     def _method(self, run: "Run", name: str, args: Args, kwargs: Kwargs) -> Any:
         if name == "prod" and self.sizes is not None and not args and not kwargs:
