@@ -40,6 +40,11 @@ def test_transforms_of_tensors_and_of_the_second_version(knows):
     knows(SETUP, results)
 
 
+def test_images_whose_pixels_are_no_bytes(knows):
+    whole, real = "photo.convert('I')", "Image.fromarray(np.zeros((4, 5), np.float32))"
+    knows(SETUP, partly=[f"T.ToTensor()({whole})", f"T.PILToTensor()({real})"])
+
+
 def test_three_means_for_a_grey_image(finds):
     program = f"""{SETUP}
     prepare = T.Compose([T.ToTensor(), T.Normalize((0.5, 0.5, 0.5), (0.5,))])  # broadcast-size

@@ -29,6 +29,7 @@ class Image(Value):
     height: Any
     width: Any
     may_be_other: bool = False
+    is_deep: bool = False  # its pixels may be wider than a byte
 
     title = "an image"
 
@@ -76,7 +77,8 @@ class Image(Value):
 
     def call_convert(self, run: "Run", mode: Any = None, *args: Any, **kwargs: Any) -> Any:
         known = _CHANNELS.get(mode) if isinstance(mode, str) else None
-        return self.changed(channels=known or _unknown_channels(run), may_be_other=False)
+        is_deep = isinstance(mode, str) and mode.startswith(("I", "F"))
+        return self.changed(channels=known or _unknown_channels(run), may_be_other=False, is_deep=is_deep)
 
     def call_resize(self, run: "Run", size: Any, *args: Any, **kwargs: Any) -> Any:
         return self.changed(width=run.item(size, 0), height=run.item(size, 1))
@@ -105,7 +107,9 @@ class Image(Value):
         pairs = zip(own, (other.channels, other.height, other.width), strict=True)
         sizes = run.join_all([own, tuple(mine if _share_a_probe(mine, theirs) else theirs for mine, theirs in pairs)])
         channels, height, width = sizes
-        return self if sizes is own else Image(channels, height, width, self.may_be_other or other.may_be_other)
+        if sizes is own:
+            return self
+        return Image(channels, height, width, self.may_be_other or other.may_be_other, self.is_deep or other.is_deep)
 
 
 def _share_a_probe(one: Any, other: Any) -> bool:
@@ -145,5 +149,5 @@ def _new(run: "Run", mode: Any, size: Any, color: Any = 0) -> Any:
 def from_array(run: "Run", obj: Any, mode: Any = None) -> Any:
     if isinstance(obj, Array) and obj.tensor.dim() in (2, 3):
         height, width, *channels = obj.tensor.shape
-        return Image(channels[0] if channels else 1, height, width)
+        return Image(channels[0] if channels else 1, height, width, is_deep=obj.tensor.element_size() > 1)
     return of_unknown_size(run).call_convert(run, mode)

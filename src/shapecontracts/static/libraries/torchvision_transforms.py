@@ -144,7 +144,7 @@ def _to_tensor(run: "Run", image: Any, scales: bool = True) -> Any:
     image = _as_image(run, image)
     if isinstance(image, Image) and (shape := image.shape(run)):
         made = _remade(run, torch.empty(()), shape, torch.float32 if scales else torch.uint8)
-        return kernels.with_open_dtype(run, made) if image.may_be_other else made
+        return kernels.with_open_dtype(run, made) if image.may_be_other or image.is_deep else made
     if isinstance(image, Tensor) and not scales:
         return run.item(image, None) if image.dim() == 2 else image
     if not isinstance(image, Array) or image.tensor.dim() not in (2, 3):
