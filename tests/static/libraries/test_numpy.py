@@ -23,6 +23,11 @@ def test_computing_with_arrays(knows):
     knows(SETUP, computed.replace("\n        ", "; ").split("; "), partly=["a[a[:, 0] > 0.5]"])
 
 
+def test_a_number_beside_a_list_of_indices(knows):
+    indices = ["0, :, [1, 2, 3]", "ids[1], :, ids[:2]", ":, 0, [1, 2]", "[0, 1], 2", "0, ..., [[1], [2]]", "0, :, 1"]
+    knows(SETUP, [f"np.zeros((5, 6, 7))[{index}]" for index in indices])
+
+
 def test_an_array_that_keeps_a_narrow_dtype(knows):
     setup = f"""{SETUP}
     singles, levels = a.astype(np.float32), a.astype(np.int16)

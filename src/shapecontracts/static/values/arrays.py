@@ -18,7 +18,7 @@ from .containers import product, shape_of
 from .draws import forget_draws
 from .plain import python_operator
 from .series import Series
-from .tensors import TensorValue, as_number, keep_number
+from .tensors import TensorValue, as_number, is_index, keep_number
 from .unknown import Unknown, is_number
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class Array(Value):
 
     def item(self, run: "Run", index: Any) -> Any:
         with run.doubting():  # an array's own mistakes are numpy's to report
-            picked = run.item(self.tensor, index)
+            picked = run.item(self.tensor, _as_torch_reads_it(run, index))
         if isinstance(picked, Unknown):
             picked.is_tensor = False
         return Array(picked, self.may_be_tensor) if isinstance(picked, Tensor) else picked
@@ -152,6 +152,18 @@ class Array(Value):
         if not isinstance(tensor, Tensor):
             return run.unknown("an array differs between the branches or the rounds of a loop")
         return self if tensor is self.tensor else Array(tensor, self.may_be_tensor)
+
+
+def _as_torch_reads_it(run: "Run", index: Any) -> Any:
+    """Beside a list of indices, numpy takes a number for a list too, which may move the picked axis to the front."""
+    parts = kernels.concrete(run, index)
+    if not isinstance(parts, tuple) or not any(map(_picks_several, parts)):
+        return index
+    return tuple([0] if is_number(part) or is_index(part) else part for part in parts)
+
+
+def _picks_several(part: Any) -> bool:
+    return isinstance(part, list | tuple | range | Series) or (isinstance(part, Tensor) and part.dim() > 0)
 
 
 def numpy_dtype(value: Any) -> torch.dtype | None:
