@@ -41,6 +41,18 @@ def test_a_given_command_line(arguments, finds, is_quiet):
     is_quiet(program)
 
 
+@pytest.mark.parametrize("change", [" = ['a', *wider]", " += wider", ".extend(wider)", "[1:] = wider"])
+@pytest.mark.parametrize("arguments", [None, ["-d", "9"]])
+def test_a_script_that_changes_its_own_command_line(change, arguments, is_quiet):
+    program = f"""{PARSER}
+    import sys
+    wider = ["--width", "9"]
+    sys.argv{change}
+    nn.Linear(parser.parse_args().width, 2)(torch.ones(9))
+    """
+    is_quiet(program, arguments)
+
+
 def test_flags_lists_groups_and_commands(knows):
     setup = f"""{PARSER}
     parser.add_argument("--sizes", type=int, nargs="+", default=[3, 4])

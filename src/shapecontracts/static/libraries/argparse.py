@@ -152,8 +152,8 @@ class Parser(Bystander):
         return run.call(run.external("sys.exit"), [2])
 
     def call_parse_args(self, run: "Run", args: Any = None, namespace: Any = None) -> Any:
-        is_command_line = args is None or isinstance(args, CommandLine)
-        words = list(run.project.arguments or ()) if is_command_line else listed(run, args)
+        given = _command_line(run) if args is None else args
+        words = [] if isinstance(given, CommandLine) else listed(run, given)
         if words is None and isinstance(args, Unknown) and run.is_made_up:
             words = []
         if words is None or not all(isinstance(word, str) for word in words) or namespace is not None:
@@ -165,7 +165,7 @@ class Parser(Bystander):
         parsed = self.call_parse_args(run, args, namespace)
         if parsed is NotImplemented:
             return NotImplemented
-        return parsed, run.heap.born(list(run.project.arguments or ())) if args is None else args
+        return parsed, _command_line(run) if args is None else args
 
     def _parsed(self, run: "Run", words: list[str], complains: bool) -> dict[str, Any] | None:
         options = [option for option in self.options.values() if isinstance(option, Option)]
@@ -193,6 +193,10 @@ class Parser(Bystander):
 
     def parts(self) -> Iterable[Any]:
         return self.commands.values()
+
+
+def _command_line(run: "Run") -> Any:
+    return run.item(run.attribute(run.external("sys"), "argv"), slice(1, None))
 
 
 def _from_option(run: "Run", value: Any, origin: Origin) -> Any:

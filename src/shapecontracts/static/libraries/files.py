@@ -90,6 +90,7 @@ class CommandLine(Value):
     """`sys.argv` when no `--args` is given. It may hold anything, but a script is followed without options."""
 
     title = "the command line"
+    is_mutable = True
 
     def item(self, run: "Run", index: Any) -> Any:
         if isinstance(index, slice) and is_plain(index) and index.stop is None:
@@ -98,6 +99,10 @@ class CommandLine(Value):
         return run.unknown("the command line is only known at run time", hint="`--args` would help", tag=tag)
 
 
-CONSTANTS["sys.argv"] = lambda run: (
-    CommandLine() if run.project.arguments is None else [run.source.path, *run.project.arguments]
-)
+def _command_line(run: "Run") -> Any:
+    """One object for the whole run, as the script may change it."""
+    given = run.project.arguments
+    return run.patches.setdefault("sys.argv", CommandLine() if given is None else [run.source.path, *given])
+
+
+CONSTANTS["sys.argv"] = _command_line
