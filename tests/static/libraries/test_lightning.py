@@ -38,3 +38,36 @@ PROGRAM = """
 def test_a_trainer_leads_to_the_steps(call, finds):
     finding = finds(f"{PROGRAM}    trainer.{call}", "Classifier(6)", "Classifier(5)")
     assert finding.message.startswith("head (Linear) expects 6 features but receives 5")
+
+
+def test_a_callback_that_replaces_a_layer(is_quiet):
+    is_quiet(f"""{PROGRAM}
+    class Narrow(L.Callback):
+        def setup(self, trainer, module, stage):
+            module.head = nn.Linear(5, 2)
+    L.Trainer(fast_dev_run=True, accelerator="cpu", callbacks=[Narrow()]).fit(model)
+    """)
+
+
+def test_a_last_batch_that_a_limit_leaves_out(finds):
+    program = f"""{PROGRAM.replace("  # linear-size", "")}
+    class Fixed(Classifier):
+        def forward(self, x):
+            return self.head(x.view(3, 5))  # view-size
+    short = L.Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
+    short.fit(Fixed(5), DataLoader(loader().dataset, 3))
+    """
+    finds(program, "max_epochs=1", "max_steps=2")
+
+
+@pytest.mark.parametrize("start", ["def __init__(self): super().__init__()", "pass"])
+def test_a_frozen_module_is_not_training(start, is_quiet):
+    is_quiet(f"""
+        import lightning as L
+        class Net(L.LightningModule):
+            {start}
+        model = Net()
+        model.norm = nn.BatchNorm1d(4)
+        model.freeze()
+        model.norm(torch.ones(1, 4))
+    """)

@@ -1,13 +1,15 @@
 """Lightning: `Trainer.fit` and its kin lead to the module's steps."""
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
 from ..syntax.loops import repeat
-from ..values.base import Bystander
+from ..values.base import Bystander, leaves
 from ..values.containers import as_dict
 from ..values.functions import Bound
 from ..values.instances import Instance
+from ..values.series import Series
 from ..values.unknown import Unknown
 from .registry import MODULE_BASES, also_known_as, follows, harmless
 
@@ -17,16 +19,21 @@ if TYPE_CHECKING:
 also_known_as("lightning", "lightning.pytorch", "pytorch_lightning")
 harmless("lightning", except_for=("lightning.Fabric", "lightning.fabric", "lightning.cli"))
 MODULE_BASES.add("lightning.LightningModule")
+_LIMITS = ("fast_dev_run", "max_steps", "overfit_batches")
 _CHANGE_BATCHES = ("on_before_batch_transfer", "on_after_batch_transfer", "transfer_batch_to_device")
 
 
+@dataclasses.dataclass(eq=False)
 class Base(Bystander):
     """What a LightningModule or a LightningDataModule inherits."""
 
+    hparams: "Hyperparameters"
+    owner: Any = None
+
     title = "a Lightning module"
 
-    def __init__(self, run: "Run") -> None:
-        self.hparams = Hyperparameters(run)
+    def as_base(self, owner: Any) -> "Base":
+        return Base(self.hparams, owner)
 
     def get_hparams(self, run: "Run") -> Any:
         return self.hparams
@@ -45,6 +52,12 @@ class Base(Bystander):
         for name, value in arguments.items():
             run.set_attribute(self.hparams, name, value)
 
+    def call_freeze(self, run: "Run") -> None:
+        run.call_method(self.owner, "eval")
+
+    def call_unfreeze(self, run: "Run") -> None:
+        run.call_method(self.owner, "train")
+
     def call_manual_backward(self, run: "Run", loss: Any, *args: Any, **kwargs: Any) -> Any:
         return run.call_method(loss, "backward")
 
@@ -57,9 +70,14 @@ class Hyperparameters(Instance):
         return as_dict(run, self.attributes)
 
 
+@follows("lightning.Callback", "lightning.callbacks.Callback")
+def _callback(run: "Run") -> Bystander:
+    return Bystander()
+
+
 @follows("lightning.LightningModule", "lightning.LightningDataModule", takes_hidden=True)
 def _base(run: "Run", *args: Any, **kwargs: Any) -> Base:
-    return Base(run)
+    return Base(Hyperparameters(run))
 
 
 def _hook(run: "Run", owner: Any, name: str, *args: Any) -> Any:
@@ -75,6 +93,9 @@ def _hook(run: "Run", owner: Any, name: str, *args: Any) -> Any:
 
 class Trainer(Bystander):
     title = "a Trainer"
+
+    def __init__(self, callbacks: list[Any], may_stop_early: bool) -> None:
+        self.callbacks, self.may_stop_early = callbacks, may_stop_early
 
     def call_fit(
         self,
@@ -115,7 +136,12 @@ class Trainer(Bystander):
         for owner in (model,) if datamodule is None else (datamodule, model):
             _hook(run, owner, "prepare_data")
             _hook(run, owner, "setup", stage)
-        for name in ("configure_model", "on_fit_start", "on_train_start") if stage == "fit" else ("configure_model",):
+        for callback in self.callbacks:
+            _hook(run, callback, "setup", self, model, stage)
+        _hook(run, model, "configure_model")
+        for name in ("on_fit_start", "on_train_start") if stage == "fit" else ():
+            for callback in self.callbacks:
+                _hook(run, callback, name, self, model)
             _hook(run, model, name)
 
     def _loop(self, run: "Run", model: Any, step: str, loader: Any, datamodule: Any, source: str) -> None:
@@ -132,8 +158,10 @@ class Trainer(Bystander):
             loader = run.unknown("several loaders, or hooks that change a batch, are not followed")
         run.call_method(model, "train", step == "training_step")
         _hook(run, model, f"on_{step.removesuffix('_step').replace('training', 'train')}_epoch_start")
-        batches = run.call(run.external("builtins.enumerate"), [loader])
-        repeat(run, run.iterate(batches), functools.partial(_step, run, model, step))
+        batches = run.iterate(run.call(run.external("builtins.enumerate"), [loader]))
+        if self.may_stop_early and isinstance(batches, Series):  # so it may never reach a short last batch
+            batches = dataclasses.replace(batches, has_odd_last=False)
+        repeat(run, batches, functools.partial(_step, run, model, step))
 
 
 def _step(run: "Run", model: Any, name: str, numbered: tuple[Any, Any]) -> None:
@@ -152,7 +180,9 @@ def _provides_loaders(run: "Run", value: Any) -> bool:
 @follows("lightning.Trainer", "lightning.Trainer.from_argparse_args", takes_hidden=True)
 def _trainer(run: "Run", *args: Any, **options: Any) -> Trainer:
     run.watcher.floats_are_open |= "precision" in options or "**" in options
-    return Trainer()
+    callbacks = [callback for callback in leaves(options.get("callbacks")) if isinstance(callback, Instance)]
+    limits = [value for name, value in options.items() if name in _LIMITS or name.startswith("limit_")]
+    return Trainer(callbacks, any(limit is not False and limit is not None for limit in limits))
 
 
 @follows("lightning.Trainer.add_argparse_args")

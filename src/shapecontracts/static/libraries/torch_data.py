@@ -72,7 +72,7 @@ class Dataset(Value):
         if not name.endswith("transform"):  # such as its list of samples
             run.heap.set(vars(self), "count", run.number(f"the dataset's `{name}` is replaced"))
 
-    def as_base(self) -> "Dataset":
+    def as_base(self, owner: Any) -> "Dataset":
         return dataclasses.replace(self, count=None)
 
     def operate(self, run: "Run", name: str, operands: list[Any]) -> Any:

@@ -95,8 +95,8 @@ class Value:
         """The tensor that `np.array` would make of it, if that is known."""
         return self.for_torch()
 
-    def as_base(self) -> Any:
-        """What is still known of it as part of an object of the user's subclass, which may change it."""
+    def as_base(self, owner: Any) -> Any:
+        """What is still known of it as part of `owner`, whose class is the user's subclass and may change it."""
         return self
 
     def entered(self, run: "Run") -> Any:

@@ -271,10 +271,14 @@ class ModuleInstance(Instance):
         assert self.cls is not None
         twin = ModuleInstance(run, self.cls, self.torch_class, building.copy_layer(self.module, copy_part))
         twin.attributes.update({name: copy_part(value) for name, value in self.attributes.items()})
-        twin.base = copy_part(self.base)
+        twin.base = _as_base(copy_part(self.base), twin.module)
         run.layers_met.append(twin.module)
         self.layer.share_mode(run, twin.module)
         return twin.module
+
+
+def _as_base(value: Any, owner: Any) -> Any:
+    return value.as_base(owner) if isinstance(value, Value) else value
 
 
 def _called_by_torch(module: StandIn, *args: Any, **kwargs: Any) -> Any:
@@ -318,7 +322,7 @@ class _BaseInit(Value):
                 self.instance.escaped(run, "its `__init__` is not followed")
             return
         made = run.call(self.base, args, kwargs)
-        run.heap.set(vars(self.instance), "base", made.as_base() if isinstance(made, Value) else made)
+        run.heap.set(vars(self.instance), "base", _as_base(made, self.instance.raw))
         cls = self.instance.cls
         is_left_to_base = cls and not cls.defines("__init__") and not isinstance(self.instance, ModuleInstance)
         if isinstance(made, Unknown) and is_left_to_base:
