@@ -104,6 +104,18 @@ def test_a_last_batch_that_is_left_out(guard, is_quiet):
     """)
 
 
+def test_a_sampler_that_gives_fewer_than_its_length(is_quiet):
+    is_quiet(f"""{SETUP}
+    class WholeBatches(Sampler):
+        def __iter__(self):
+            return iter(range(48))
+        def __len__(self):
+            return 50
+    for x, y in DataLoader(pairs, 16, sampler=WholeBatches()):
+        x.view(16, 3)
+    """)
+
+
 def test_unknown_keywords_of_a_loader(finds):
     program = f"""{SETUP}
     options = {{"num_workers": 1}} if torch.cuda.is_available() else {{}}

@@ -186,6 +186,8 @@ class Loader(Bystander):
         return run.call(run.external("builtins.iter"), [self])
 
     def count_samples(self, run: "Run") -> Any:
+        if isinstance(self.sampler, Instance):  # its `__len__` is often only a rough one
+            return run.number("the number of samples is only known at run time")
         with run.doubting():
             return run.length(self.dataset if self.sampler is None else self.sampler)
 
