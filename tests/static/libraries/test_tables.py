@@ -54,6 +54,15 @@ def test_a_table_gives_no_float32(rows, finds):
     finds(program, ")(x)", ")(x.float())")
 
 
+def test_checking_goes_on_after_a_loop_that_changes_a_table(finds):
+    program = f"""{SETUP}
+    for name in table.columns:
+        table[name] = table[name].astype("float32")
+    nn.Linear(3, 2)(torch.tensor(table.values)) @ torch.ones(4)  # matmul-size
+    """
+    finds(program, "ones(4)", "ones(2)")
+
+
 def test_all_the_columns_of_a_file_are_taken_to_fit(is_quiet):
     is_quiet(f"""{SETUP}
     table.to_csv("rows.csv")

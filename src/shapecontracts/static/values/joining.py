@@ -238,6 +238,8 @@ class Joiner:
             return False
         present = self.run.current(original)
         joined = self.all([original if value is MISSING else value for value in values])
+        if isinstance(joined, OneOf):  # it would hold the object that it replaces
+            joined = self.run.unknown(_DIFFERS)
         if joined is not original and self.run.current(joined) is not present:
             heap.replace(original, joined)
         return not isinstance(original, Tensor) and not _covers(present, self.run.current(joined))
