@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import torch
 from cases import DATA
 
 SCRIPTS = sorted(folder.name for folder in (DATA / "scripts").iterdir())
@@ -71,6 +72,22 @@ def test_a_forward_that_nothing_calls(old, new, rule, check):
     report = check(LENET)
     assert (report.findings, [item.extent for item in report.coverage if item.kind == "forward"]) == ([], ["fully"])
     assert [finding.rule for finding in check(LENET.replace(old, new)).findings] == [rule]
+
+
+@pytest.mark.parametrize("depth", ["int(math.log2(size)) - 2", "size - 5"])
+def test_a_depth_that_is_computed_from_a_size(depth, check, really_run):
+    program = f"""
+        import math
+        class Critic(nn.Module):
+            def __init__(self, size):
+                super().__init__()
+                self.stem, self.out = nn.Conv2d(3, 16, 1), nn.Conv2d(32, 1, 1)
+                self.body = nn.Sequential(*[nn.Conv2d(32 if index else 16, 32, 1) for index in range({depth})])
+            def forward(self, x):
+                return self.out(self.body(self.stem(x)))
+    """
+    assert check(program).findings == []
+    assert really_run()["Critic"](8)(torch.ones(2, 3, 8, 8)).shape == (2, 1, 8, 8)
 
 
 def test_unknown_batches_are_taken_to_fit_the_first_layer(check):

@@ -42,6 +42,7 @@ _SMALL = {
     "divisor": (2, 4, 8, 2, 4, 2),
     "count": (2, 3, 4, 2, 3, 2),
 }
+LARGEST_COUNT = max(_SMALL["count"])
 # The others are a prime times the first number, or times the second in a round probe.
 _MULTIPLES = {
     "batch": (1, 24),

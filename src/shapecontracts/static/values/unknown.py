@@ -8,6 +8,7 @@ import torch
 
 from ...findings.sites import Site
 from ...rules.facts import ELEMENTWISE
+from ..sizes.probes import LARGEST_COUNT
 from ..sizes.size import Origin, is_measured, is_whole, written
 from ..source import MUTATORS
 from .base import MORE, Args, Kwargs, Value, is_plain
@@ -294,9 +295,18 @@ class Formula(Unknown):
             uses = ["" if use in ("count", "divisor") else use, "divisor"]
         elif self.operation in ("pow", "lshift"):
             uses = [use, "count"]
+        elif use == "count" and self._is_far_smaller:  # a count's probes would leave nothing to count
+            uses = ["width"] * len(self.operands)
         sizes = [run.as_size(operand, its_use) for operand, its_use in zip(self.operands, uses, strict=True)]
         result = self.compute(*sizes) if is_plain(sizes) else self
         return super().as_size(run, use) if isinstance(result, Unknown) else result
+
+    @property
+    def _is_far_smaller(self) -> bool:
+        """Than its first operand."""
+        last = self.operands[-1]
+        is_reduced = self.operation == "sub" and is_whole(last) and last >= LARGEST_COUNT
+        return is_reduced or self.operation.startswith("math.log")
 
     def roots(self, run: "Run") -> list[Unknown]:
         operands = map(run.current, self.operands)
