@@ -308,6 +308,14 @@ PROGRAMS = {
         torch.tensor(np.array(clear)).view(8, 8, 4)
         nn.Linear(4, 1)(torch.from_numpy(rows))
     """,
+    "an image that is deep on one way only": """
+        import os
+        from PIL import Image
+        from torchvision.transforms import PILToTensor
+        image = Image.new("RGB", (8, 8))
+        grey = image.convert("L") if os.environ.get("AS_BYTES") else image.convert("F")
+        nn.Conv2d(1, 2, 3)(PILToTensor()(grey))
+    """,
 }
 
 

@@ -107,9 +107,10 @@ class Image(Value):
         pairs = zip(own, (other.channels, other.height, other.width), strict=True)
         sizes = run.join_all([own, tuple(mine if _share_a_probe(mine, theirs) else theirs for mine, theirs in pairs)])
         channels, height, width = sizes
-        if sizes is own:
+        doubts = self.may_be_other or other.may_be_other, self.is_deep or other.is_deep
+        if sizes is own and doubts == (self.may_be_other, self.is_deep):
             return self
-        return Image(channels, height, width, self.may_be_other or other.may_be_other, self.is_deep or other.is_deep)
+        return Image(channels, height, width, *doubts)
 
 
 def _share_a_probe(one: Any, other: Any) -> bool:
