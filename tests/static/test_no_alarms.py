@@ -316,6 +316,14 @@ PROGRAMS = {
         grey = image.convert("L") if os.environ.get("AS_BYTES") else image.convert("F")
         nn.Conv2d(1, 2, 3)(PILToTensor()(grey))
     """,
+    "a fallback for a package that isn't installed": """
+        try:
+            from fused_kernels_of_a_vendor import attention
+            width = 128
+        except ImportError:
+            attention, width = None, 96
+        nn.Linear(96, 1)(torch.ones(width))
+    """,
 }
 
 

@@ -94,6 +94,12 @@ def is_followed(dotted: str) -> bool:
     return dotted in _HANDLERS
 
 
+@functools.cache
+def is_known(package: str) -> bool:
+    _load()
+    return any(name.partition(".")[0] == package for name in (*_HANDLERS, *_ALIASES, *_HARMLESS))
+
+
 def is_harmless(dotted: str) -> bool:
     return next((_HARMLESS[prefix] for prefix in _prefixes(dotted) if prefix in _HARMLESS), False)
 

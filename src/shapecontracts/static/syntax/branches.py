@@ -13,7 +13,7 @@ from ..source import stored_names
 from ..values.base import dotted_of
 from ..values.joining import Joiner
 from ..values.unknown import Unknown
-from .names import store
+from .names import may_be_missing, store
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -118,7 +118,9 @@ def follow_try(run: "Run", node: ast.Try | ast.TryStar) -> None:
     silenced = [
         kind for handler in node.handlers if not isinstance(handler.body[-1], ast.Raise) for kind in kinds[handler]
     ]
-    handlers = [handler for handler in node.handlers if not all(kind in _ONLY_AT_IMPORT for kind in kinds[handler])]
+    handlers = node.handlers
+    if not any(may_be_missing(run, statement) for statement in node.body):
+        handlers = [handler for handler in handlers if not all(kind in _ONLY_AT_IMPORT for kind in kinds[handler])]
     ways = [functools.partial(_handle, run, handler) for handler in handlers]
     with followed_by(run, lambda: run.execute(node.finalbody)):
         guarded(run, lambda: run.execute(node.body), silenced, ways, node.orelse)

@@ -173,6 +173,18 @@ def imported(run: "Run", node: ast.Import | ast.ImportFrom, only: str | None = N
     return values
 
 
+def may_be_missing(run: "Run", node: ast.AST) -> bool:
+    """Whether it imports a package that is neither the user's, nor Python's, nor a library that we know."""
+    if isinstance(node, ast.Import):
+        modules = [import_module(run, alias.name, run.frame.source) for alias in node.names]
+    elif isinstance(node, ast.ImportFrom) and not node.level:
+        modules = [import_module(run, node.module or "", run.frame.source)]
+    else:
+        return False
+    packages = {module.dotted.partition(".")[0] for module in modules if isinstance(module, External)}
+    return not all(map(registry.is_known, packages - sys.stdlib_module_names))
+
+
 def import_module(run: "Run", name: str, importer: Source) -> Module | External:
     found = run.project.absolute(name, importer, run.source)
     return External(name) if found is None else Module(found.source, found.folder, name)
