@@ -10,6 +10,7 @@ from helpers import ROOT, refused
 
 import shapecontracts as sc
 
+RECORDS = (sc.Finding, sc.Fix, sc.Edit, sc.Trace)
 SIGNATURES = {
     "attach": "(module, signature, *, sizes=None, same_device=False)",
     "build": "(model, sample, *, dtype=None, training=False)",
@@ -36,7 +37,7 @@ SIGNATURES = {
 def test_the_public_names():
     functions = [name for name in SIGNATURES if "." not in name]
     assert sorted(sc.__all__) == sorted(
-        [*functions, "nn", "Finding", "Trace", "ShapeError", "ContractError", "ShapeWarning"]
+        [*functions, "nn", "Finding", "Fix", "Edit", "Trace", "ShapeError", "ContractError", "ShapeWarning"]
     )
     assert dir(sc) == sorted([*sc.__all__, "__version__"])
 
@@ -48,9 +49,10 @@ def test_a_signature(name):
 
 
 def test_the_records_and_the_exceptions():
-    fields = [" ".join(field.name for field in dataclasses.fields(record)) for record in (sc.Finding, sc.Trace)]
-    finding = "rule message path line severity source details notes fix column end_line end_column"
-    assert fields == [finding, "rows findings nearest"]
+    fields = [" ".join(field.name for field in dataclasses.fields(record)) for record in RECORDS]
+    finding = "rule message path line severity source details notes fix column end_line end_column fixes"
+    edit = "path line column end_line end_column text"
+    assert fields == [finding, "title edits is_sure diff", edit, "rows findings nearest"]
     assert issubclass(sc.ContractError, ValueError)
     assert issubclass(sc.ShapeWarning, UserWarning)
 
@@ -64,4 +66,6 @@ def test_what_a_release_saved_still_opens(path):
         assert refused(model, saved["input"][0]).rule == "contract-shape"
     assert saved["error"].findings[0].notes[0].message == "the contract is declared here"
     assert dataclasses.asdict(saved["error"].findings[0])["column"] is None
+    assert saved["error"].findings[0].fixes == ()
+    assert str(saved["error"].findings[0]) == str(saved["error"])
     assert saved["trace"].rows[-1].outputs[0].names == ("batch", None)

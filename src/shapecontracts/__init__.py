@@ -6,7 +6,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ContractError",
+    "Edit",
     "Finding",
+    "Fix",
     "ShapeError",
     "ShapeWarning",
     "Trace",
@@ -29,7 +31,9 @@ __all__ = [
 # Names load on first use, so that the mypy and pytest plugins start without torch.
 _HOMES = {
     "ContractError": "findings.errors",
+    "Edit": "findings.finding",
     "Finding": "findings.finding",
+    "Fix": "findings.finding",
     "ShapeError": "findings.errors",
     "ShapeWarning": "findings.errors",
     "Trace": "dryrun.table",
@@ -64,7 +68,7 @@ if TYPE_CHECKING:
     from .dryrun.table import Trace
     from .dryrun.tracing import trace
     from .findings.errors import ContractError, ShapeError, ShapeWarning
-    from .findings.finding import Finding
+    from .findings.finding import Edit, Finding, Fix
     from .nn._strip import strip
 else:
 

@@ -1,11 +1,12 @@
 """The record that every part of the library reports with."""
 
+import dataclasses
 import linecache
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 Severity = Literal["error", "warning", "note"]  # a note is no problem of the user's, and fails no check
 
@@ -44,6 +45,32 @@ class Note(NamedTuple):
     message: str
 
 
+@dataclass(frozen=True)
+class Edit:
+    """New text for a stretch of a file, which is counted as in a Span."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+
+    @property
+    def span(self) -> Span:
+        return Span(self.path, self.line, self.column, self.end_line, self.end_column)
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits that have passed a trial; or, with none, advice. It is sure if the evidence leaves no rival."""
+
+    title: str
+    edits: tuple[Edit, ...] = ()
+    is_sure: bool = False
+    diff: tuple[str, ...] = ()  # the edits as they are shown, in `-` and `+` lines
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     """One shape problem. `str(finding)` is the message that users read."""
@@ -61,17 +88,29 @@ class Finding:
     column: int | None = None
     end_line: int | None = None
     end_column: int | None = None
+    fixes: tuple[Fix, ...] = ()  # best first; `fix` is their text
 
     def __str__(self) -> str:
         lines = [f"{short_path(self.path)}:{self.line}: {self.severity}: {self.message}  [{self.rule}]"]
         lines += [f"    {text}" for text in (self.source, *self.details) if text]
         lines += [f"{short_path(note.path)}:{note.line}: note: {note.message}" for note in self.notes]
-        if self.fix:
-            lines.append(f"    fix: {self.fix}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"    {line}" for line in fix_lines(self))])
 
 
-Finding.__module__ = "shapecontracts"  # the path that pickles record
+for _public in (Edit, Fix, Finding):
+    _public.__module__ = "shapecontracts"  # the path that pickles record
+
+F = TypeVar("F", bound=Finding)
+
+
+def fix_lines(finding: Finding) -> list[str]:
+    if not finding.fixes:  # as in a finding that 0.1.0 has pickled
+        return [f"fix: {finding.fix}"] if finding.fix else []
+    return [line for fix in finding.fixes for line in (f"fix: {fix.title}", *(f"  {row}" for row in fix.diff))]
+
+
+def with_fixes(finding: F, fixes: Sequence[Fix]) -> F:
+    return dataclasses.replace(finding, fixes=tuple(fixes), fix="; ".join(fix.title for fix in fixes) or None)
 
 
 def finding_at(
@@ -101,6 +140,7 @@ def finding_at(
         details=tuple(details),
         notes=tuple(kept.values())[:2],
         fix=fix,
+        fixes=(Fix(fix),) if fix else (),
         column=extent[0],
         end_line=extent[1],
         end_column=extent[2],
