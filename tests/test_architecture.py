@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT
 
 PACKAGE = ROOT / "src/shapecontracts"
-LAYERS = ["findings", "dims", "rules", "contracts", "diagnose", "nn", "dryrun", "static"]
+LAYERS = ["findings", "dims", "edits", "rules", "contracts", "diagnose", "nn", "dryrun", "static", "mending"]
 FRONT_ENDS = ["mypy", "cli", "pytest_plugin"]
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if not path.match("shapecontracts/__*__.py"))
 
@@ -27,5 +27,5 @@ def test_a_file_imports_only_from_the_packages_above_it(file):
     above = LAYERS if package in FRONT_ENDS else LAYERS[: LAYERS.index(package)]
     assert {name[1:] for name in imported if name.startswith(".")} <= {*above, "__version__"}
     assert "shapecontracts" not in imported
-    assert "torch" not in imported or package not in ("findings", "dims")
+    assert "torch" not in imported or package not in ("findings", "dims", "edits")
     assert "mypy" not in imported or package == "mypy"
