@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import linecache
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 import shapecontracts as sc
+from shapecontracts.mending.applying import with_edits
 
 ROOT = Path(__file__).parent.parent
 DEVICES = ["cpu", "meta", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
@@ -34,6 +36,14 @@ def write(path, source):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
     return path
+
+
+def apply(fix):
+    """Make a fix's edits in its files."""
+    assert fix.edits, fix
+    for path, content in with_edits(fix.edits, lambda path: Path(path).read_bytes()).items():
+        Path(path).write_bytes(content)
+        linecache.cache.pop(path, None)
 
 
 def load(folder, source):

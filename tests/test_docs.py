@@ -42,7 +42,7 @@ def test_an_example(name, example, capsys):
     try:
         runpy.run_path(example(source))
     except (sc.ShapeError, RuntimeError) as error:
-        print(attached_finding(error) or error)
+        print(error if isinstance(error, sc.ShapeError) else attached_finding(error))
     if kind == "console":
         capsys.readouterr()  # the page shows the command's output, and not the program's
         command, _, shown = shown.partition("\n")

@@ -28,7 +28,7 @@ def main(keep):
 
 def test_a_wrong_argument(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    module = load(tmp_path, SOURCE)
+    module = load(tmp_path, SOURCE.replace(", keepdim=True", ""))
     assert str(refused(module.main, z(5, 4).bool())).replace(module.__name__, "m").splitlines() == [
         "m.py:10: error: pool: axis 0 (b) of mask is 5, but axis 0 of x set b=4  [contract-shape]",
         "    pool(torch.full((4, 5, 8), 1234.5), keep)",
@@ -36,6 +36,8 @@ def test_a_wrong_argument(tmp_path, monkeypatch):
         '    x     declared "b t d"  actual (4, 5, 8)',
         "m.py:5: note: the contract is declared here",
         "    fix: keep.transpose(0, 1)  # axes 0 and 1 are swapped",
+        "      - pool(torch.full((4, 5, 8), 1234.5), keep)",
+        "      + pool(torch.full((4, 5, 8), 1234.5), keep.transpose(0, 1))",
     ]
 
 

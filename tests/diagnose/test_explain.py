@@ -58,6 +58,8 @@ def test_the_same_exception_goes_on_with_a_note(device, tmp_path, monkeypatch):
         "    flatten  batch=8 800  (32*5*5)",
         "model.py:10: note: head.0 is built here",
         "    fix: nn.Linear(800, 120)",
+        "      - nn.Linear(1152, 120),",
+        "      + nn.Linear(800, 120),",
     ]
 
 

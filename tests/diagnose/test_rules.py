@@ -1,6 +1,7 @@
 """One small case for each diagnosis: what is run, the rule, and the fix."""
 
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from helpers import load
 
 import shapecontracts as sc
 from shapecontracts.diagnose.refusals import attached_finding
+from shapecontracts.mending.applying import with_edits
 
 PRELUDE = (
     HEADER
@@ -30,8 +32,8 @@ REFUSED = [
         "cat-size",
         "F.interpolate(up, size=s.shape[2:])",
     ),
-    ("a, b = r(3, 4), r(5, 4); a @ b", "matmul-size", "a @ b.T"),
-    ("a, b = r(2, 3, 4), r(2, 5, 4); torch.bmm(a, b)", "matmul-size", "a @ b.transpose(-2, -1)"),
+    ("a, b = r(3, 4), r(5, 4); a @ b", "matmul-size", "b.T"),
+    ("a, b = r(2, 3, 4), r(2, 5, 4); torch.bmm(a, b)", "matmul-size", "b.transpose(-2, -1)"),
     ("a, b = r(3, 4), r(4, 5); a.mm(b.t())", "matmul-size", "remove the transpose"),
     ("a, b = r(2, 3, 4), r(2, 4); a.bmm(b)", "matmul-rank", "b.unsqueeze(2)"),
     ("a, b = r(3, 4), r(5, 6); a @ b", "matmul-size", None),
@@ -71,7 +73,7 @@ REFUSED = [
     ),
     ("a, h = r(2, 5, 3), r(1, 2, 6); nn.RNN(3, 6)(a, h)", "rnn-state", "nn.RNN(3, 6, batch_first=True)"),
     ("a, h = r(2, 3), r(2, 5); nn.GRUCell(3, 6)(a, h)", "rnn-state", "(2, 6)"),
-    ("nn.MultiheadAttention(10, 4)", "layer-arguments", "num_heads=5, or embed_dim=12"),
+    ("nn.MultiheadAttention(10, 4)", "layer-arguments", "nn.MultiheadAttention(10, 5)"),
     ("a = r(5, 2, 6); nn.MultiheadAttention(8, 2)(a, a, a)", "attention-size", "nn.MultiheadAttention(6, 2)"),
     (
         "a, m = r(5, 2, 8), r(2, 5, 5); nn.MultiheadAttention(8, 4)(a, a, a, attn_mask=m)",
@@ -86,16 +88,16 @@ REFUSED = [
     (
         "layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval().requires_grad_(False); layer(r(2, 3, 6))",
         "attention-size",
-        "d_model=6",
+        "nn.TransformerEncoderLayer(6, 2, 8",
     ),
     ("a, y = r(4, 3), ids(4, 1); F.cross_entropy(a, y)", "loss-target", "y.squeeze(1)"),
-    ("a, y = r(4, 3), r(4); F.cross_entropy(a, y)", "dtype", "y.long()"),
-    ("a, i = r(4, 3), r(4, 1); a.gather(1, i)", "dtype", "i.long()"),
-    ("a, i = r(4), r(2); a.index_add_(0, i, r(2))", "dtype", "i.long()"),
+    ("a, y = r(4, 3), torch.ones(4); F.cross_entropy(a, y)", "dtype", "y.long()"),
+    ("a, i = r(4, 3), torch.ones(4, 1); a.gather(1, i)", "dtype", "i.long()"),
+    ("a, i = r(4), torch.ones(2); a.index_add_(0, i, r(2))", "dtype", "i.long()"),
     ("a, i = r(4, 3), ids(4); a.gather(1, i)", "index-rank", "i.unsqueeze(1)"),
     ("a, i = r(4, 3), ids(4); a.scatter_(-1, i, 1.0)", "index-rank", "i.unsqueeze(-1)"),
     ("a, i = r(4, 3), ids(4, 1, 1); a.gather(1, i)", "index-rank", None),
-    ("y = r(4); F.one_hot(y, 3)", "dtype", "y.long()"),
+    ("y = torch.ones(4); F.one_hot(y, 3)", "dtype", "y.long()"),
     ("a, y = r(4, 3), ids(4, 3); F.nll_loss(a, y)", "loss-target", "y.argmax(dim=1)"),
     ("a, y = r(4, 3), ids(5); F.cross_entropy(a, y)", "loss-batch", None),
     ("a, y = r(4, 3), ids(4) * 3; F.cross_entropy(a, y)", "loss-target", "y - 1"),
@@ -103,14 +105,41 @@ REFUSED = [
     ("a, y = r(4, 1).sigmoid(), torch.ones(4); nn.BCELoss()(a, y)", "loss-target", "y.unsqueeze(1)"),
     ("a, y = r(4), ids(4); F.binary_cross_entropy_with_logits(a, y)", "dtype", "y.float()"),
     ("fc = nn.Linear(2, 3); a, y = fc(r(4, 2)), r(4, 2); F.mse_loss(a, y)", "loss-target", "nn.Linear(2, 2)"),
-    ("a = r(2, 3).double(); nn.Linear(3, 1)(a)", "dtype", "a.float()"),
+    ("a = r(2, 3).double(); nn.Linear(3, 1)(a)", "dtype", "r(2, 3).float()"),
     ("a = r(1, 3, 4, 4).byte(); nn.Conv2d(3, 1, 1)(a)", "dtype", "a.float()"),
-    ("a = r(2); nn.Embedding(3, 1)(a)", "dtype", "a.long()"),
+    ("a = torch.ones(2); nn.Embedding(3, 1)(a)", "dtype", "a.long()"),
     ("a = ids(2) * 7; nn.Embedding(3, 1)(a)", "embedding-range", "at least 8"),
     ("a = r(1, 5, 1); a.squeeze().sum(1)", "no-such-axis", ".squeeze(2)"),
     ("a = r(2, 3); a.permute(0, 2, 1)", "no-such-axis", None),
     ("a = r(2, 3); einops.rearrange(a, 'b c h -> b (c h)')", "einops", None),
     ("a = r(2, 3); a.expand(4, 3)", "shape", None),
+    ("a, b = r(4, 3), r(4, 5, 3); a.expand_as(b)", "broadcast-size", "a[:, None, :]"),
+    ("z = r(5, 3); z @ z", "matmul-size", "z.T"),
+    ("a, b = r(2, 3, 4, 5), r(2, 3, 20); a * b", "broadcast-size", "a.flatten(2)"),
+    ("a, b = r(2, 5, 3), r(10, 4); torch.cat([a, b], 2)", "cat-rank", "b.unflatten(0, a.shape[:-1])"),
+    ("a, b = r(2, 3, 8, 8), r(2, 3, 16, 16); a + b", "broadcast-size", "F.interpolate(a, size=b.shape[2:])"),
+    ("a, b = r(2, 3, 8, 8), r(2, 3, 16, 16); torch.cat([a, b], 1)", "cat-size", "F.interpolate(a, size=b.shape[2:])"),
+    ("old, new = r(1, 2, 4, 8), r(1, 2, 1, 8); torch.cat([old, new], dim=1)", "cat-size", "dim=2"),
+    ("a, m = r(1, 6, 5, 9), r(1, 5) > 0; a.masked_fill(m, 0)", "broadcast-size", None),
+    (
+        "p, hot = nn.Conv2d(3, 5, 1)(r(2, 3, 8, 8)), F.one_hot(ids(2, 8, 8), 5); p * hot",
+        "broadcast-size",
+        "hot.permute(0, 3, 1, 2)",
+    ),
+    (
+        "a, gate = r(2, 6, 4, 4), nn.Conv2d(6, 2, 1); a * gate(a)",
+        "broadcast-size",
+        "if all channels share one: nn.Conv2d(6, 1, 1)",
+    ),
+    ("h = nn.Embedding(9, 32)(ids(4, 10)); nn.Linear(32, 3)(h.sum(-1))", "linear-size", "sum(..., dim=1)"),
+    ("net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Linear(16, 2)); net(r(5, 3, 4, 4))", "linear-flatten", "nn.Flatten()"),
+    ("a, h = r(2, 3), r(1, 2, 6); nn.GRUCell(3, 6)(a, h)", "rnn-state", "h.squeeze(0)"),
+    ("a, y = r(4, 3), ids(4); F.mse_loss(a, y)", "loss-target", "F.cross_entropy"),
+    ("a, y = r(4, 3), ids(4); F.cross_entropy(a, y.unsqueeze(1))", "loss-target", "remove the unsqueeze"),
+    ("a, y = r(4, 3), torch.tensor([0, 1, 2, 255]); F.cross_entropy(a, y)", "loss-target", "ignore_index=255"),
+    ("a, y = r(2, 2), torch.tensor([0, 255]); F.cross_entropy(a, y)", "loss-target", "y // 255"),
+    ("loss = nn.Linear(3, 1)(r(4, 3)); loss.backward(); loss.item()", "loss-scalar", "loss.mean()"),
+    ("a = r(4, 1, 5, 3); b, t, c = a.shape; a.view(b, t * c)", "no-such-axis", "a.squeeze(1)"),
 ]
 SILENT = [
     ("a, b = r(5, 1), r(5); (a - b).abs().mean()", "broadcast", "a.squeeze(1)"),
@@ -128,7 +157,28 @@ SILENT = [
         "o.transpose(1, 2)",
     ),
     ("m = nn.Conv2d(1, 4, 1)(r(2, 1, 3, 3)); nn.Linear(18, 1)(m.view(-1, 18))", "view", "36 inputs"),
+    ("a, y = r(8, 3), ids(8); (a.argmax(1, keepdim=True) == y).sum()", "broadcast", "argmax without keepdim"),
+    ("a, y = r(2, 3, 4, 4), ids(2, 4, 4); (a.max(1, True)[1] == y).sum()", "broadcast", "[1].squeeze(1)"),
+    ("a, w = r(3, 2, 4, 4), r(3).view(-1, 1, 1, 1); (a.mean((1, 2, 3)) * w).mean()", "broadcast", "w.flatten()"),
+    ("score = nn.Linear(3, 1); score(r(2, 7, 3)).softmax(-1)", "softmax-axis", "dim=1"),
+    ("F.nll_loss(F.log_softmax(nn.Linear(3, 5)(r(4, 3)), dim=0), ids(4))", "softmax-axis", "dim=-1"),
+    ("torch.distributions.Categorical(nn.Linear(3, 5)(r(4, 3)).softmax(0))", "softmax-axis", "dim=-1"),
+    ("a = r(8, 9, 3); a.view(3, 8, 9)", "reshape-image", "a.permute(2, 0, 1)"),
+    ("a = r(2, 3, 8, 8); a.reshape(2, 8, 8, 3)", "reshape-image", "a.permute(0, 2, 3, 1)"),
 ]
+# Where the fix is advice: a part of the program, and what following the advice makes of it.
+ADVICE_FOLLOWED = {
+    "device='meta'); torch.cat([a, b])": "device='meta'); torch.cat([a.to(b.device), b])",
+    "r(3, 9, 7)]; torch.stack(xs)": "r(3, 9, 7)]; torch.stack([F.interpolate(x[None], (8, 8))[0] for x in xs])",
+    "r(1, 3); nn.BatchNorm1d(3)(a)": "r(1, 3); nn.BatchNorm1d(3).eval()(a)",
+    "r(1, 1, 6, 6); nn.MaxPool2d(4)": "r(1, 1, 8, 8); nn.MaxPool2d(4)",
+    "> 0; a[m]": "> 0; a[:, m]",
+    "r(1, 2, 6); nn.GRU(3, 6, bidirectional": "r(2, 2, 6); nn.GRU(3, 6, bidirectional",
+    "r(2, 5); nn.GRUCell": "r(2, 6); nn.GRUCell",
+    "* 7; nn.Embedding(3, 1)": "* 7; nn.Embedding(8, 1)",
+    "'n m, n')(lambda a, b: a * b)": "'n m, n')(lambda a, b: a * b[:, None])",
+    "nn.MultiheadAttention(4, 2)(a, a, a))(r(3": "nn.MultiheadAttention(4, 2, batch_first=True)(a, a, a))(r(3",
+}
 QUIET = [
     "torch.cat([r(2, 3), r(2, 2)], 1); torch.cat([r(2), ids(2)]); r(3) + ids(3); r(64, 50) + r(50)",
     "fc = nn.Linear(3, 1); [F.mse_loss(fc(r(n, 3)), r(n, 1)) for n in (4, 4, 1)]",
@@ -145,13 +195,26 @@ QUIET = [
     "F.pixel_shuffle(r(2, 4, 5, 3), 2); r(2, 4, 5, 3).reshape(2, 5, 12)",
     "nn.Linear(6, 1)(r(2, 5, 6).view(-1, 6)); nn.Linear(12, 1)(r(2, 4, 6).view(-1, 12))",
     "m = nn.Conv2d(1, 8, 1)(r(2, 1, 3, 3)); F.cross_entropy(m.permute(0, 2, 3, 1).reshape(-1, 4), ids(36))",
+    "y = ids(6); (y.view(-1, 1) == y).sum(); p = r(6, 3); (p.argmax(1, keepdim=True) == p.argmax(1)).sum()",
+    "x, y, z = r(4), r(4), r(4); (x.view(-1, 1, 1) * y[:, None] * z).sum(); (r(4, 1, 3) - r(4, 3)).norm()",
+    "d = r(5, 3).sum(1); (d[:, None] * d).mean(); (r(3, 2, 4, 4) * r(3).view(-1, 1, 1, 1)).mean()",
+    "h = r(9, 4); w = nn.Linear(4, 2)(h).softmax(0); (w.T @ h).sum(); w.argmax(0); w.sum(1)",
+    "s = r(5, 4) @ r(4, 5); F.nll_loss(s.log_softmax(0), ids(5)); nn.Linear(4, 3)(r(7, 2, 4)).softmax(0).argmax(1)",
+    "score = nn.Linear(4, 1); score(r(2, 1, 4)).softmax(1); (r(2, 1, 4) @ r(2, 4, 1)).softmax(-1)",
+    "experts = 1; gate = nn.Linear(4, experts); gate(r(2, 4)).softmax(1)",
+    "r(2, 3, 8, 8).view(2, 3, 64); nn.Linear(4, 192)(r(2, 4)).view(2, 8, 8, 3).view(2, 3, 8, 8); r(8, 8, 1).view(1, 8, 8)",
+    "nn.Linear(3, 1)(r(4, 3)).backward(r(4, 1)); nn.Linear(3, 1)(r(1, 3)).backward()",
     "a, b = r(5, 1), r(5); (a - b).mean()  # shapecontracts: ignore[broadcast]",
 ]
 
 
 def run(folder, program):
     """The findings of a program's warnings, then of its error."""
-    module = load(folder, f"{PRELUDE}def main():\n    {program}\n")
+    return run_source(folder, f"{PRELUDE}def main():\n    {program}\n")
+
+
+def run_source(folder, source):
+    module = load(folder, source)
     errors = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -170,6 +233,13 @@ def test_a_diagnosis(program, rule, fix, tmp_path):
     assert (finding.rule, finding.source) == (rule, program)
     assert finding.severity == ("warning" if (program, rule, fix) in SILENT else "error")
     assert fix in (finding.fix or "") if fix else finding.fix is None, str(finding)
+
+    broken = Path(finding.path).read_bytes()
+    mended = [with_edits(own.edits, lambda _: broken)[finding.path].decode() for own in finding.fixes if own.edits]
+    mended += [broken.decode().replace(old, new) for old, new in ADVICE_FOLLOWED.items() if old in program]
+    assert mended or not fix
+    for source in mended:
+        assert run_source(tmp_path, source) == []
 
 
 @pytest.mark.parametrize("program", QUIET)

@@ -108,8 +108,8 @@ def test_dmypy_follows_edits_elsewhere(project):
 def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):
     unsaved = """
         import torch, shapecontracts as sc
-        fc = torch.nn.Linear(3, 1)
-        fc(torch.ones(2, 4))
+        fc, head = torch.nn.Linear(3, 1), torch.nn.Linear(3, 2)
+        head(torch.ones(2, 4))
         fc(torch.ones(2, 5))  # type: ignore[shape]
         (fc(torch.ones(2, 3)) - torch.ones(2)).mean()
         (fc(torch.ones(2, 3)) - torch.ones(2)).mean()  # type: ignore[shape-suspect]
@@ -119,11 +119,13 @@ def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):
     write(project / "unsaved.txt", unsaved)
     output = mypy(project, "--shadow-file", "main.py", "unsaved.txt", "main.py")
     assert errors(output) == [("main.py", "3", "shape"), ("main.py", "5", "shape-suspect")]
-    assert output.splitlines()[:4] == [
+    assert output.splitlines()[:6] == [
         "main.py:3: error: Linear expects 3 features but receives 4 (linear-size)  [shape]",
         "main.py:3: note:     input  2 4",
         "main.py:2: note: Linear is built here",
-        "main.py:3: note: fix: nn.Linear(4, 1)",
+        "main.py:3: note: fix: torch.nn.Linear(4, 2)",
+        "main.py:3: note:   - fc, head = torch.nn.Linear(3, 1), torch.nn.Linear(3, 2)",
+        "main.py:3: note:   + fc, head = torch.nn.Linear(3, 1), torch.nn.Linear(4, 2)",
     ]
     assert 'main.py:7: note: Revealed shape is "1 3"' in output
 

@@ -30,7 +30,7 @@ def test_hints_are_enforced_and_failures_explained(ini, options, tmp_path):
     output = python("-m", "pytest", *options, cwd=tmp_path, check=False).stdout
     assert "2 failed, 1 passed" in output
     assert "test_it.py:5: error: total: x has 2 axes" in output
-    assert "fix: torch.ones(3, 4) @ torch.ones(5, 4).T" in output
+    assert "fix: torch.ones(5, 4).T" in output
     assert ("100%\n" in output) == bool(ini)
 
 

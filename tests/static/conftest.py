@@ -11,8 +11,9 @@ import warnings
 import pytest
 import torch
 from cases import HEADER
-from helpers import write
+from helpers import apply, write
 
+from shapecontracts.mending import mend
 from shapecontracts.static.workspace import Workspace
 
 IMPORTS = HEADER + "from torch import Tensor\nfrom jaxtyping import *\nimport shapecontracts as sc\n"
@@ -25,7 +26,7 @@ def check(tmp_path, monkeypatch):
 
     def run(source, imports=IMPORTS, name="program.py", arguments=None, with_shapes=False):
         path = write(tmp_path / name, imports + textwrap.dedent(source))
-        return Workspace(str(tmp_path), arguments=arguments).check(str(path), with_shapes)
+        return Workspace(str(tmp_path), arguments=arguments, mend=mend).check(str(path), with_shapes)
 
     return run
 
@@ -76,6 +77,9 @@ def finds(check, really_run, is_quiet, tmp_path):
             really_run(arguments)
         frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == errors[0].path]
         assert {frame.lineno for frame in frames} & {marked[0], *(note.line for note in errors[0].notes)}
+        for fix in (fix for fix in errors[0].fixes if fix.is_sure):
+            apply(fix)
+            really_run(arguments)
         is_quiet(source.replace(old, new), arguments)
         return errors[0]
 

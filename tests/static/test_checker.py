@@ -1,10 +1,11 @@
 """Small programs. A line that ends in `# rule` must get that finding, and no other line may get any."""
 
 import re
+from pathlib import Path
 
 import pytest
 from cases import BUGS, CORRECT, assert_explains
-from helpers import write
+from helpers import apply, write
 
 PROGRAMS = {
     "sizes in the source, with no main": """
@@ -188,9 +189,14 @@ def test_a_program(name, check, tmp_path):
 
 
 @pytest.mark.parametrize("name", BUGS)
-def test_a_bug_is_explained_and_its_mended_twin_is_quiet(name, check):
+def test_a_bug_is_explained_and_its_mended_twin_is_quiet(name, check, really_run):
     bug = BUGS[name]
-    assert_explains(check(bug.broken, imports="").findings[0], bug)
+    finding = check(bug.broken, imports="").findings[0]
+    assert_explains(finding, bug)
+    if finding.fixes[0].edits:
+        apply(finding.fixes[0])
+        really_run()
+        assert check(Path(finding.path).read_text(), imports="").findings == []
     assert check(bug.mended, imports="").findings == []
 
 
@@ -201,7 +207,7 @@ def test_correct_code_that_looks_suspicious(check):
 def test_messages_speak_in_names(check):
     (finding,) = check(PROGRAMS["a setting against twice itself"]).findings
     assert finding.message.startswith("fc (Linear) expects hidden features but receives 2*hidden")
-    assert finding.fix == "nn.Linear(2*hidden, 2)"
+    assert finding.fix == "nn.Linear(hidden * 2, 2)"
 
 
 def test_a_size_that_depends_on_data_is_not_made_up(check):

@@ -144,7 +144,7 @@ def hook_packages(packages: Sequence[str], shapes_only: bool) -> ImportHook:
         is_loaded = module is not None and not getattr(module.__spec__, "_initializing", False)
         if is_loaded and not isinstance(getattr(module, "__loader__", None), _Loader):
             message = f"{package} was imported before the hook, so what it has loaded is not checked"
-            warn(finding_at(user_place(), "unchecked", message, fix=f"install the hook before `import {package}`"))
+            warn(finding_at(user_place(), "unchecked", message, advice=f"install the hook before `import {package}`"))
     prefixes = tuple(f"{package}." for package in packages)
     return ImportHook(lambda name, _: f"{name}.".startswith(prefixes), shapes_only)
 

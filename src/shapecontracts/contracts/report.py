@@ -10,12 +10,16 @@ from torch.compiler import is_dynamo_compiling
 from ..dims.display import as_tuple
 from ..dims.matching import Claim, Given, Span
 from ..dims.notation import parse_dims
+from ..findings.candidates import Candidate
+from ..findings.drafts import proposing, untried
 from ..findings.errors import warn
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.frames import place_of, user_frame
 from ..findings.source import as_receiver, definition_place, exits_of, variable_holding
-from ..rules.conversions import cast_fix, pad_fix
+from ..rules.conversions import PADDED, can_be_padded, cast_code
 from ..rules.declared import describe_breach
+from ..rules.operation import Operand
+from ..rules.proposals import cast, wrapped
 from .modes import state
 from .observer import current_observer
 from .plan import Plan
@@ -62,7 +66,7 @@ def _report_while_tracing(plan: Plan, misfit: Any, claims: Any, given: Any, rais
         for label, text, shape, values in claims
     ]
     sizes = {name: (Span(*size) if isinstance(size, tuple) else size, source) for name, size, source in given}
-    finding = _deliver(_finding(plan, misfit and Misfit(*misfit), rebuilt, sizes))
+    finding = _deliver(untried(_finding(plan, misfit and Misfit(*misfit), rebuilt, sizes)))
     return str(finding) if raises else None
 
 
@@ -106,33 +110,36 @@ def _finding(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: 
     is_outgoing = any(is_result(item.label, plan) for item in ([misfit] if misfit else claims))
     site = _Site(plan, is_outgoing)
     if misfit is not None:
-        message, details, fix = describe_misfit(misfit, site.spell(misfit.label, misfit.value))
+        message, details, fixes = describe_misfit(misfit, Operand((), text=site.spell(misfit.label, misfit.value)))
         rule, breach = misfit.rule, None
     else:
         breach = describe_breach(
             claims,
             given,
-            spell=lambda claim: site.spell(claim.label, claim.array),
+            spell=lambda claim: Operand(tuple(claim.shape), text=site.spell(claim.label, claim.array)),
             editable=lambda claim: is_result(claim.label, plan) == is_outgoing,
         )
-        rule, message, details, fix = "contract-shape", breach.message, breach.details, breach.fix
-    finding = finding_at(site.place, rule, f"{plan.title}: {message}", details=details, notes=site.notes(), fix=fix)
+        rule, message, details, fixes = "contract-shape", breach.message, breach.details, breach.fixes
+    finding = finding_at(site.place, rule, f"{plan.title}: {message}", details=details, notes=site.notes())
+    finding = proposing(finding, fixes, breach.clash if breach else None)
     observer = current_observer()
     return observer.refined(finding, breach) if observer and breach else finding
 
 
-def describe_misfit(misfit: Misfit, name: str) -> tuple[str, list[str], str | None]:
+def describe_misfit(misfit: Misfit, written: Operand) -> tuple[str, list[str], list[Candidate]]:
     label, rule, expected, actual, wanted_dtypes, value = misfit
     if rule == "contract-device":
-        return f"{label} is on {actual}, but {expected}", [], f"{name}.to({expected.partition(' is on ')[0]}.device)"
+        moved = wrapped(written, f"$x.to({expected.partition(' is on ')[0]}.device)")
+        return f"{label} is on {actual}, but {expected}", [], [moved]
     shape = shape_of(value)
     shown = _outline(value) if value is not None and rule == "contract-type" else actual
     details = [f"{label}  declared {expected}  actual {shown}{f' {as_tuple(shape)}' if shape is not None else ''}"]
     if rule == "contract-dtype":
         is_numpy = value is not None and not isinstance(value, torch.Tensor)
-        fix = cast_fix(name, wanted_dtypes, is_numpy) if wanted_dtypes and "complex" not in actual else None
-        return f"{label} has dtype {actual}, but must be {expected}", details, fix
-    return f"{label} is {shown}, but must be {expected}", details, _conversion(name, value, expected)
+        fixes = [cast(written, cast_code(wanted_dtypes, is_numpy))] if wanted_dtypes and "complex" not in actual else []
+        return f"{label} has dtype {actual}, but must be {expected}", details, fixes
+    code = _conversion(value, expected)
+    return f"{label} is {shown}, but must be {expected}", details, [wrapped(written, code)] if code else []
 
 
 def _outline(value: object) -> str:
@@ -145,14 +152,16 @@ def _outline(value: object) -> str:
     return f"{kind}[{', '.join(inside)}]"
 
 
-def _conversion(name: str, value: object, expected: str) -> str | None:
+def _conversion(value: object, expected: str) -> str | None:
     wanted = expected.partition(",")[0]
     if type(value).__name__ == "ndarray" and wanted.count("[") <= 1 and "Tensor" in wanted:
-        return f"torch.from_numpy({name})"
+        return "$torch.from_numpy($x)"
     if isinstance(value, torch.Tensor) and "ndarray" in wanted:
-        return f"{name}.detach().cpu().numpy()"
+        return "$x.detach().cpu().numpy()"
     if isinstance(value, list) and value and all(isinstance(item, torch.Tensor) for item in value):
         shapes = [tuple(item.shape) for item in value]
         if (wanted.count("[") == 1 and wanted.endswith("[Tensor")) or wanted.startswith("a tensor"):
-            return pad_fix(name, shapes) or (f"torch.stack({name})" if len(set(shapes)) == 1 else None)
+            if len(set(shapes)) == 1:
+                return "$torch.stack($x)"
+            return PADDED if can_be_padded(shapes) else None
     return None

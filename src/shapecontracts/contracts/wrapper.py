@@ -260,5 +260,5 @@ class Wrapping:
     def passed_unchecked(self, result: object) -> object:
         """A call that didn't match the parameters has worked, so a decorator below ours supplies arguments."""
         message = f"{self.title} was not checked, as another decorator changes its parameters"
-        warn(finding_at(user_place(), "unchecked", message, fix="put @contract directly above the def"))
+        warn(finding_at(user_place(), "unchecked", message, advice="put @contract directly above the def"))
         return result

@@ -1,6 +1,7 @@
 """Finds the line that built a layer: as noted at the time, or else by reading the model's source."""
 
 import ast
+import functools
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,25 @@ _written_at: Any = WeakIdKeyDictionary()
 def is_torchs(module: nn.Module) -> bool:
     """Whether its `forward` is torch's or ours, and so not the user's to edit."""
     return str(getattr(type(module).forward, "__module__", "")).startswith(("torch.nn.", "shapecontracts.nn"))
+
+
+def is_librarys(module: nn.Module) -> bool:
+    """Whether its `forward` is that of an installed package other than torch."""
+    return _is_installed(getattr(type(module).forward, "__module__", ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(module_name: str) -> bool:
+    path = getattr(sys.modules.get(module_name), "__file__", None)
+    return path is not None and owner_of(path) is Owner.LIBRARY
+
+
+def is_built_by_library(layer: Layer) -> bool:
+    """For a layer whose line isn't found in the user's code."""
+    if layer.module in _built_at:
+        return True
+    root, parts = layer.root or layer.module, layer.path.split(".")
+    return any(is_librarys(root.get_submodule(".".join(parts[:depth]))) for depth in range(len(parts)))
 
 
 def note_built(module: nn.Module, site: Site | None = None) -> None:
@@ -91,7 +111,7 @@ def _search(layer: Layer, near: Site | None) -> Site | None:
     for depth in reversed(range(len(parts))):
         owner = root.get_submodule(".".join(parts[:depth]))
         if not type(owner).__module__.startswith("torch.") and not parts[depth].isdigit():
-            return _in_class(owner, parts[depth:], module)
+            return _new_head(parts[-1], module, near) if is_librarys(owner) else _in_class(owner, parts[depth:], module)
     tree = tree_of(near.path) if near else None
     if tree is None or near is None:
         return None
@@ -100,6 +120,15 @@ def _search(layer: Layer, near: Site | None) -> Site | None:
         containers = [call for call in calls_of(tree, type(root).__name__) if parts]
         found = [call for call in (_descend(container, root, parts) for container in containers) if call in found]
     return Site(near.path, found[0]) if len(found) == 1 else None
+
+
+def _new_head(name: str, module: nn.Module, near: Site | None) -> Site | None:
+    """As in `backbone.fc = nn.Linear(512, 2)`."""
+    tree = tree_of(near.path) if near else None
+    assigned = [node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Assign)]
+    values = [node.value for node in assigned if ast.unparse(node.targets[0]).endswith((f".{name}", f"[{name}]"))]
+    found = _matching_calls(values, module)
+    return Site(near.path, found[0]) if near and len(found) == 1 else None
 
 
 def _in_class(owner: nn.Module, parts: list[str], module: nn.Module) -> Site | None:

@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -22,7 +23,7 @@ from torch.overrides import (
 from ..contracts.tracing import never_compiled_alone
 from ..findings.frames import outward
 from ..rules.operation import Layer
-from .builds import is_torchs, note_built
+from .builds import is_librarys, is_torchs, note_built
 
 _MOST_LAYERS = 100_000
 
@@ -33,6 +34,7 @@ class LayerCall(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     is_torchs: bool
+    library: Layer | None  # the library's model that has run since the user's code last did
 
 
 class Listener(Protocol):
@@ -53,8 +55,14 @@ class CallStack(list[LayerCall]):
             if len(self._layers) > _MOST_LAYERS:
                 self._layers.clear()
             layer = self._layers[id(module)] = Layer(module, root)
-        self.append(call := LayerCall(layer, module, args, kwargs, is_torchs(module)))
+        is_own, library = is_torchs(module), self.library()
+        if not is_own:
+            library = (library or layer) if is_librarys(module) else None
+        self.append(call := LayerCall(layer, module, args, kwargs, is_own, library))
         return call
+
+    def library(self) -> Layer | None:
+        return self[-1].library if self else None
 
     def pop_to(self, module: nn.Module) -> LayerCall | None:
         """Also drops the calls that an interrupt ended without their hooks."""
@@ -96,10 +104,16 @@ class CallStack(list[LayerCall]):
     def from_frames(cls) -> "CallStack":
         """The same, worked out after the fact."""
         stack = cls()
-        frames = [frame for frame in outward(sys._getframe(1)) if frame.f_code is nn.Module._call_impl.__code__]
-        for frame in reversed(frames):
-            stack.push(frame.f_locals["self"], frame.f_locals["args"], frame.f_locals["kwargs"])
+        for call in reversed(list(filter(None, map(module_call, outward(sys._getframe(1)))))):
+            stack.push(*call)
         return stack
+
+
+def module_call(frame: FrameType) -> tuple[nn.Module, tuple[Any, ...], dict[str, Any]] | None:
+    """The module and its arguments, if the frame is that of a module's call."""
+    if frame.f_code is not nn.Module._call_impl.__code__:
+        return None
+    return frame.f_locals["self"], frame.f_locals["args"], frame.f_locals["kwargs"]
 
 
 _this_thread = threading.local()

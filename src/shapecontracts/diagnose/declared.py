@@ -10,12 +10,14 @@ from typing import NamedTuple
 import torch
 
 from ..dims.matching import Claim
+from ..findings.drafts import proposing
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.sites import Site
 from ..rules.declared import Breach, remedy_from_trail
 from ..rules.operation import Cause, Operand
+from .locating import located
 from .records import Record, Records
-from .reporting import notes_for, trail_lines
+from .reporting import batch_size, notes_for, trail_lines
 
 _DEEPEST = 64  # a call that raises never leaves, so old entries must fall away
 
@@ -86,14 +88,14 @@ class DeclaredNames:
 
 def with_history(finding: Finding, breach: Breach, operand: Operand, stored: str | None, site: Site | None) -> Finding:
     """The finding, with what the steps that made the tensor at fault add. `stored` is the attribute that holds it."""
-    fix, causes = remedy_from_trail(breach, operand)
+    fixes, causes = remedy_from_trail(breach, operand)
     if stored:
         causes = (Cause(variable=stored, remark=f"{stored} is made here"),)
-        fix = fix and fix.replace(f"{breach.conflict.claim.label}.", f"{stored}.")
     notes = notes_for(causes, site) + [(Place(note.path, note.line), note.message) for note in finding.notes]
     details = (*finding.details, *(trail_lines([operand]) if len(operand.trail) > 1 else ()))
     placed = finding_at(Place(finding.path, finding.line), finding.rule, finding.message, notes=notes)
-    return dataclasses.replace(finding, details=details, notes=placed.notes, fix=fix)
+    finding = dataclasses.replace(finding, details=details, notes=placed.notes)
+    return proposing(finding, located(fixes, site), breach.clash, batch_size([operand]))
 
 
 def _of_tensors(claims: Sequence[Claim]) -> list[Claim]:

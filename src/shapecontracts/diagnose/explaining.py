@@ -11,7 +11,9 @@ from typing import Any, TypeVar, cast
 from ..findings.errors import ContractError, warn
 from ..findings.finding import Finding, Place
 from .calls import current_listener
+from .tracebacks import explain_uncaught
 from .watcher import Watcher
+from .workers import follow_forks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,6 +29,7 @@ class Explaining:
     def __enter__(self) -> None:
         stack, watcher = contextlib.ExitStack(), current_listener()
         if watcher is None:  # within another block, that one's watcher already sees everything
+            follow_forks()
             watcher = Watcher(self._on_warning, seen=self._warned)
             stack.enter_context(watcher.watching())
         self._open.setdefault(threading.get_ident(), []).append((watcher, stack))
@@ -39,6 +42,7 @@ class Explaining:
         stack.close()
         if error is not None:
             watcher.explain(error, lambda: watcher.scene.refused_outside_operations(error))
+            explain_uncaught(error, watcher.records)
 
     def __call__(self, function: F) -> F:
         is_suspendable = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

@@ -168,6 +168,23 @@ NAMING: dict[str, Callable[[Move], Names]] = {
 }
 
 
+_KEEP_THEIR_PLACES = frozenset({"linear", "embedding", "one_hot", *CONVOLUTIONS})
+_PLACES = tuple(map(str, range(64)))
+
+
+def axes_after(op: str, move: Move, broadcasts: bool) -> tuple[int | None, ...]:
+    """For each axis of the result, the one of the source that it is. It is worked out as for names."""
+    follow = broadcast if broadcasts else NAMING.get(op)
+    if follow is None or op in _KEEP_THEIR_PLACES:
+        return ()
+    source = Record(move.source.shape, _PLACES[: len(move.source.shape)])
+    others = [Record(other.shape, (None,) * len(other.shape)) for other in move.others[:2]]
+    places = follow(Move(source, move.shape, move.args, move.kwargs, others, move.output))
+    if len(places) != len(move.shape):
+        return (None,) * len(move.shape)
+    return tuple(None if place is None else int(place) for place in places)
+
+
 def names_after(op: str, move: Move) -> Names:
     has_names = any(move.source.names) or any(any(other.names) for other in move.others)
     names = NAMING.get(op, same_sizes)(move) if has_names else ()

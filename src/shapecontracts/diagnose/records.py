@@ -21,6 +21,7 @@ class Record(NamedTuple):
     kind: Kind = None
     scope: int = 0  # the call whose contract gave the names; names of different calls can't be compared
     suspicion: Any = None  # a warning to give if this tensor is reduced to a scalar
+    over_batch: Any = None  # one to give if it is read as each sample's probabilities
 
 
 def extended(trail: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
@@ -88,14 +89,14 @@ class Records:
             record.kind,
             slot=slots.get(id(value), ()),
             is_parameter=isinstance(value, torch.nn.Parameter),
-            value_range=_range_of(value) if read_indices else None,
+            values=_values_of(value) if read_indices else (),
         )
 
 
-def _range_of(indices: torch.Tensor) -> tuple[int, int] | None:
+def _values_of(indices: torch.Tensor) -> tuple[int, ...]:
     if type(indices) is not torch.Tensor or is_fake(indices) or not indices.is_cpu or not indices.numel():
-        return None
-    return (int(indices.min()), int(indices.max())) if indices.dtype in (torch.int64, torch.int32) else None
+        return ()
+    return tuple(indices.unique().tolist()) if indices.dtype in (torch.int64, torch.int32, torch.uint8) else ()
 
 
 def slots_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Slots:

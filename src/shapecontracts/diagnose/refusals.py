@@ -4,34 +4,37 @@ import ast
 import contextlib
 import re
 import sys
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
 import torch
 from torch import nn
 
-from ..findings.errors import ContractError, ShapeError, ShapeWarning
+from ..findings.errors import ContractError, ShapeError, ShapeWarning, findings_so_far
 from ..findings.finding import Finding
 from ..findings.frames import Owner, outward, owner_of, user_frame
 from ..findings.sites import RunningSite, Site
 from ..rules.catalog import diagnose, layer_operation
 from ..rules.fakes import NEEDS_VALUES, Fakes, fakes_paused
+from ..rules.losses import not_a_scalar
+from ..rules.models import UNEXPLAINED
 from ..rules.norms import indivisible
-from ..rules.operation import UNTOLD, Diagnosis, Operation, Remedy
-from ..rules.trails import last_change, squeezed_batch
+from ..rules.operation import UNTOLD, Diagnosis, Operation
+from ..rules.trails import blamed, squeezed_batch
 from .calls import CallStack, current_listener, no_modes
+from .models import in_users_terms
 from .operations import Op
 from .records import Records, slots_of
 from .reporting import Case
 from .spelling import spelled
 
-UNEXPLAINED = "shape"  # the rule of a finding that gives the shapes and no cause
 _ATTRIBUTE = "_shapecontracts_finding"
 _TORCH_ERRORS = (RuntimeError, ValueError, IndexError, AssertionError)
 _EINOPS_AXIS = re.compile(r"\([^)]*\)|[^\s()]+")
 # These fail on fakes whatever their shapes.
 _NOT_ABOUT_SHAPES = frozenset(
-    "backward grad numpy array tolist data_ptr to cuda set deepcopy register_hook requires_grad retain_grad "
+    "grad numpy array tolist data_ptr to cuda set deepcopy register_hook requires_grad retain_grad "
     "pin_memory share_memory dlpack".split()
 )
 
@@ -42,13 +45,17 @@ def running_site() -> Site | None:
 
 
 def attached_finding(error: BaseException) -> Finding | None:
+    """As far as it has got: this starts no trial."""
     if isinstance(error, ShapeError):
-        return error.findings[0] if error.findings else None
+        return next(iter(findings_so_far(error)), None)
     finding: Finding | None = getattr(error, _ATTRIBUTE, None)
     return finding
 
 
 def attach_finding(error: BaseException, finding: Finding) -> None:
+    """In place of an earlier one."""
+    if earlier := getattr(error, _ATTRIBUTE, None):
+        error.__notes__ = [note for note in error.__notes__ if note != str(earlier)]
     setattr(error, _ATTRIBUTE, finding)
     error.add_note(str(finding))
 
@@ -93,13 +100,16 @@ class Scene:
         return layer_operation(call.layer, describe(call.args), keywords, describe)
 
     def spelled(self, operation: Operation, site: Site | None) -> Operation:
-        return spelled(operation, site.node() if site else None, through_layer=operation.layer is not None)
+        """Inside a library's model, the user's line has made some other call."""
+        return spelled(operation, None if self.calls.library() else site)
 
     def refused_layer(self, site: Site | None) -> Case | None:
         operation = self.layer_operation()
         return _if_diagnosed(Case(diagnose, self.spelled(operation, site), site)) if operation else None
 
     def refused_operation(self, op: Op, func: Any, args: Any, kwargs: Any, site: Site | None) -> Case | None:
+        if op.name == "backward":
+            return _if_diagnosed(Case(not_a_scalar, self.spelled(self.operation(op, args, kwargs), site), site))
         if op.name in _NOT_ABOUT_SHAPES:
             return None
         if case := self.refused_layer(site):
@@ -110,6 +120,9 @@ class Scene:
         if operation.operands() and _fails_without_data(func, args, kwargs):
             return Case(unexplained, operation, site)
         return None
+
+    def in_users_terms(self, case: Case | None, site: Callable[[], Site | None]) -> Case | None:
+        return in_users_terms(case, self.calls, self.records, site()) if self.calls.library() else case
 
     def refused_outside_operations(self, error: BaseException) -> Case | None:
         """What can only be read from the traceback: a layer that can't be built, or a pattern that einops refuses."""
@@ -144,7 +157,7 @@ def _refused_pattern(operation: Operation) -> Diagnosis:
     x, pattern = operation.args
     groups = _EINOPS_AXIS.findall(pattern.partition("->")[0])
     has_wrong_rank = "..." not in groups and len(groups) != x.rank
-    remedy = squeezed_batch(x) or Remedy(None, last_change(x))
+    remedy = squeezed_batch(x) or blamed(x)
     return Diagnosis(
         "einops", f"einops cannot apply {pattern!r} to {x}", (x,), remedy, None if has_wrong_rank else UNTOLD
     )
@@ -182,7 +195,7 @@ def unexplained(operation: Operation) -> Diagnosis:
     operands = [operand for operand in operation.operands() if not operand.is_parameter][:3] or operation.operands()[:1]
     message = f"{operation.title} cannot take {' and '.join(map(str, operands))}"
     squeezed = next(filter(None, map(squeezed_batch, operands)), None)
-    return Diagnosis(UNEXPLAINED, message, tuple(operands), squeezed or Remedy(None, last_change(operands[0])))
+    return Diagnosis(UNEXPLAINED, message, tuple(operands), squeezed or blamed(operands[0]))
 
 
 def _fails_without_data(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -5,11 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..dims.display import with_names
+from ..findings.drafts import proposing
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
 from ..findings.sites import Site
+from ..findings.source import tree_of
 from ..rules.facts import RESHAPES
 from ..rules.operation import Cause, Diagnosis, Operand, Operation, Remedy, Rule, Step
+from ..rules.suspects import with_suspects
 from .builds import built_site, written_argument, written_at
+from .locating import located
 from .variables import origin_of
 
 _STEPS_OF_ONE, _STEPS_OF_EACH = 4, 2
@@ -30,20 +34,33 @@ class Case(NamedTuple):
 
     def finding(self) -> Finding | None:
         diagnosis = self.diagnosis()
-        return diagnosis and finding_of(diagnosis, self.site, self.severity)
+        if diagnosis is None:
+            return None
+        if self.severity == "error":  # where nothing fails, a trial can't vouch for an edit
+            remedy = diagnosis.remedy or Remedy()
+            fixes = with_suspects(self.rule, self.operation, diagnosis)
+            diagnosis = diagnosis._replace(remedy=remedy._replace(fixes=tuple(fixes)))
+        return finding_of(diagnosis, self.site, self.severity)
 
 
 def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Finding:
     remedy = diagnosis.remedy or Remedy()
-    return finding_at(
+    finding = finding_at(
         site.span() if site else NOWHERE,
         diagnosis.rule,
         diagnosis.message,
         details=trail_lines(diagnosis.shown),
         notes=notes_for(remedy.causes, site),
-        fix=remedy.fix,
         severity=severity,
     )
+    return proposing(finding, located(remedy.fixes, site), diagnosis.clash, batch_size(diagnosis.shown))
+
+
+def batch_size(operands: Sequence[Operand]) -> int | None:
+    """The first axis of what the first layer was given, or else of the tensor itself."""
+    inputs = (step.before for operand in operands for step in operand.trail if step.layer and step.before)
+    shapes = [*inputs, *(operand.shape for operand in operands)]
+    return int(shapes[0][0]) if shapes and shapes[0] else None
 
 
 def trail_lines(operands: Sequence[Operand]) -> list[str]:
@@ -61,11 +78,10 @@ def trail_lines(operands: Sequence[Operand]) -> list[str]:
 
 def _steps_shown(operand: Operand) -> list[Step]:
     trail = operand.trail or (Step("input", operand.shape, operand.names),)
-    # One row for a layer, however many operations it makes.
+    # One row for a layer or a library's model, however many operations it makes.
+    makers = [step.library or step.layer for step in trail]
     steps = [
-        step
-        for step, then in zip(trail, (*trail[1:], None), strict=True)
-        if not (then and step.layer and step.layer is then.layer)
+        step for step, own, then in zip(trail, makers, (*makers[1:], None), strict=True) if not own or own is not then
     ]
     steps[-1] = steps[-1]._replace(names=operand.names, op="parameter" if operand.is_parameter else steps[-1].op)
     return steps
@@ -73,9 +89,14 @@ def _steps_shown(operand: Operand) -> list[Step]:
 
 def _row(step: Step) -> tuple[str, str]:
     text = with_names(step.shape, step.names)
-    if step.op in RESHAPES and len(step.shape) == 2 < len(step.before) and step.shape[0] == step.before[0]:
+    if (
+        step.op in RESHAPES
+        and not step.library
+        and len(step.shape) == 2 < len(step.before)
+        and step.shape[0] == step.before[0]
+    ):
         text += f"  ({'*'.join(map(str, step.before[1:]))})"
-    return step.title if step.before or step.op == "parameter" else "input", text
+    return step.title if step.before or step.library or step.op == "parameter" else "input", text
 
 
 def notes_for(causes: Sequence[Cause], site: Site | None) -> Notes:
@@ -85,6 +106,13 @@ def notes_for(causes: Sequence[Cause], site: Site | None) -> Notes:
 def _notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]]:
     if cause.layer is not None:
         yield from _layer_notes(cause, site)
+        return
+    if cause.keyword:
+        tree = tree_of(site.path) if site else None
+        keywords = (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.keyword))
+        lines = [node.lineno for node in keywords if node.arg == cause.keyword]
+        if site and len(lines) == 1:
+            yield Place(site.path, lines[0]), cause.remark
         return
     seen_from = cause.step.site if cause.step else site
     expression = _expression(cause.variable, seen_from) if cause.variable is not None and seen_from else None

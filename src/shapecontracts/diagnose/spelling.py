@@ -4,6 +4,7 @@ import ast
 import dataclasses
 from typing import Any
 
+from ..findings.sites import Site
 from ..findings.source import as_receiver
 from ..rules.facts import LOSSES
 from ..rules.operation import Operand, Operation
@@ -19,18 +20,24 @@ _USUAL_NAMES = {
 _LONGEST = 60
 
 
-def spelled(operation: Operation, node: ast.AST | None, through_layer: bool) -> Operation:
-    """`node` is the expression that made the call: of the operation itself, or else of a layer around it."""
-    written = _arguments(node, None if through_layer else operation.name)
+def spelled(operation: Operation, site: Site | None) -> Operation:
+    """`site` is the expression that made the call: of the operation itself, or else of a layer around it."""
+    written = _arguments(site.node() if site else None, None if operation.layer else operation.name)
+    is_inner = operation.layer is not None and operation.name != "model"  # so the line has made some other call
     usual = _USUAL_NAMES.get(operation.name, ("x", "y", "z"))
 
-    def spell(value: Any, fallback: str) -> Any:
+    def spell(value: Any, fallback: str, position: int | str | None = None) -> Any:
         if type(value) is tuple:
             return tuple(spell(item, fallback) for item in value)
-        return value.called(_text(written, value.slot) or fallback) if isinstance(value, Operand) else value
+        if not isinstance(value, Operand):
+            return value
+        # A slot only knows the first place of a tensor that is passed twice, as in `z @ z`.
+        slot = (position,) if position in written and position is not None and not is_inner else value.slot
+        node = _node(written, slot)
+        return value.called(_text(written, slot) or fallback, Site(site.path, node) if site and node else None)
 
-    args = tuple(spell(value, usual[min(index, len(usual) - 1)]) for index, value in enumerate(operation.args))
-    return dataclasses.replace(operation, args=args, kwargs={k: spell(v, k) for k, v in operation.kwargs.items()})
+    args = tuple(spell(value, usual[min(index, len(usual) - 1)], index) for index, value in enumerate(operation.args))
+    return dataclasses.replace(operation, args=args, kwargs={k: spell(v, k, k) for k, v in operation.kwargs.items()})
 
 
 def _arguments(node: ast.AST | None, name: str | None) -> dict[int | str, ast.expr]:
@@ -52,14 +59,19 @@ def _arguments(node: ast.AST | None, name: str | None) -> dict[int | str, ast.ex
     return {}
 
 
-def _text(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> str | None:
+def _node(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> ast.expr | None:
+    """The tensor's own expression. An item of a list that is passed by name has none."""
     node = written.get(slot[0]) if slot else None
-    if node is None or isinstance(node, ast.Constant):
-        return None
-    if len(slot) == 1:
+    if len(slot) < 2:
+        return None if isinstance(node, ast.Constant) else node
+    is_listed = isinstance(node, ast.List | ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts)
+    return node.elts[int(slot[1])] if is_listed and isinstance(node, ast.List | ast.Tuple) else None
+
+
+def _text(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> str | None:
+    node, text = _node(written, slot), ""
+    if node is not None:
         text = as_receiver(node)
-    elif isinstance(node, ast.List | ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts):
-        text = as_receiver(node.elts[int(slot[1])])
-    else:
-        text = f"{ast.unparse(node)}[{slot[1]}]" if isinstance(node, ast.Name | ast.Attribute) else ""
+    elif len(slot) > 1 and isinstance(holder := written.get(slot[0]), ast.Name | ast.Attribute):
+        text = f"{ast.unparse(holder)}[{slot[1]}]"
     return text if 0 < len(text) <= _LONGEST else None

@@ -5,10 +5,11 @@ from typing import Any
 from ..findings.sites import Site
 from ..rules.facts import CONVOLUTIONS, RECURRENT, REDUCTIONS, TRANSPOSES, VIEWS, facts_of
 from ..rules.joins import Join
-from ..rules.operation import Kind, Layer, Step
+from ..rules.operation import Kind, Step
 from ..rules.reshapes import requested_sizes
 from ..rules.windows import window_of
-from .naming import Move, broadcast, names_after
+from .calls import CallStack
+from .naming import Move, axes_after, broadcast, names_after
 from .records import Record, extended
 
 _KEEP_MAPS = ("pool", "interpolate", "upsample", "pad", "cat", "shuffle", "chunk", "split", "getitem")
@@ -16,10 +17,11 @@ _MAKE_COLUMNS = frozenset({"unsqueeze", "unflatten", "expand", *VIEWS, *TRANSPOS
 _PRODUCTS = ("matmul", "bmm", "einsum")
 
 
-def record_after(op: str, move: Move, site: Site | None, layer: Layer | None, broadcasts: bool = False) -> Record:
+def record_after(op: str, move: Move, site: Site | None, calls: CallStack, broadcasts: bool = False) -> Record:
     source = move.source
     names = broadcast(move) if broadcasts else names_after(op, move)
-    step = Step(op, move.shape, names, site, layer, source.shape, source.kind, _settings(op, move))
+    layer, settings, axes = calls.torch_layer(), _settings(op, move), axes_after(op, move, broadcasts)
+    step = Step(op, move.shape, names, site, layer, source.shape, source.kind, settings, axes, calls.library())
     scopes = {record.scope for record in (source, *move.others) if any(record.names)}
     kind = source.kind if broadcasts and source.kind == "map" else _kind(op, move)
     return Record(move.shape, names, extended(source.trail, step), kind, scopes.pop() if len(scopes) == 1 else 0)

@@ -1,5 +1,7 @@
 """Asks the silent rules about operations that have succeeded."""
 
+import ast
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,10 +9,12 @@ import torch
 from torch import nn
 
 from ..findings.finding import Place
+from ..findings.frames import outward
 from ..findings.sites import Site
 from ..rules import silent
 from ..rules.facts import CLASS_LOSSES, REGRESSION_LOSSES, VIEWS
 from ..rules.operation import Diagnosis, Operation, Rule
+from .builds import built_site, written_argument
 from .operations import Op
 from .records import Record
 from .refusals import Scene
@@ -19,6 +23,8 @@ from .spelling import spelled
 
 RUN_ALONG_AN_AXIS = (nn.RNNBase, nn.MultiheadAttention)
 WATCHED = frozenset({"linear", *VIEWS, *CLASS_LOSSES, *REGRESSION_LOSSES})
+SOFTMAXES = ("softmax", "log_softmax")
+_READ_ROWS = ("gather", "argmax", "max", "sum")  # along the classes. Categorical starts with such a sum
 
 
 def _outer_broadcast(operation: Operation) -> Diagnosis | None:
@@ -31,6 +37,21 @@ def _names_misaligned(operation: Operation) -> Diagnosis | None:
 
 def _changed_batch(operation: Operation) -> Diagnosis | None:
     return silent.changed_batch(operation.operands()[0])
+
+
+def _is_in_categorical() -> bool:
+    return any(frame.f_code is torch.distributions.Categorical.__init__.__code__ for frame in outward(sys._getframe(1)))
+
+
+def _has_one_output_for_good(case: Case) -> bool:
+    """With `nn.Linear(d, 1)`. A number of experts or heads that is set to 1 makes a softmax idle, not wrong."""
+    diagnosis = case.diagnosis()
+    layer = diagnosis.remedy.causes[0].layer if diagnosis and diagnosis.remedy else None
+    site = built_site(layer, case.site) if layer else None
+    if layer is None or site is None:
+        return False
+    written = (written_argument(site, layer.module, name) for name in ("out_features", "out_channels"))
+    return any(isinstance(argument, ast.Constant) for argument in written)
 
 
 class Suspicions:
@@ -52,7 +73,7 @@ class Suspicions:
             return
         rule, operation, site = suspicion.rule, suspicion.operation, suspicion.site
         self._seen.add(site.place())
-        written = spelled(operation, site.node(), through_layer=operation.layer is not None)
+        written = spelled(operation, site)
         if rule(written):
             self.pending.append(Case(rule, written, site, "warning"))
 
@@ -63,7 +84,33 @@ class Suspicions:
             self.confirm(self._suspect(_names_misaligned, self._scene.operation(op, args, kwargs)))
         if len(small.shape) == 1 and large.shape == (*small.shape, 1) and large.kind != "column":
             return self._suspect(_outer_broadcast, self._scene.operation(op, args, kwargs))
+        if small.shape and small.shape[0] == large.shape[0] and large.shape[-len(small.shape)] == 1:
+            return self._suspect(silent.batch_against_itself, self._scene.operation(op, args, kwargs))
         return None
+
+    def at_softmax(self, op: Op, args: Any, kwargs: Any, source: Record) -> Case | None:
+        """What it returns waits for `at_use_of_scores`."""
+        dim = args[1] if len(args) > 1 else kwargs.get("dim")
+        if not isinstance(dim, int) or not source.shape:
+            return None
+        if source.shape[dim] == 1:
+            case = self._suspect(silent.softmax_of_one, self._scene.operation(op, args, kwargs))
+            if case and case.site and case.site.place() not in self._seen:
+                self.confirm(case if _has_one_output_for_good(case) else None)
+                self._seen.add(case.site.place())
+        is_over_rows = len(source.shape) == 2 and dim in (0, -2)
+        return (
+            self._suspect(silent.softmax_over_batch, self._scene.operation(op, args, kwargs)) if is_over_rows else None
+        )
+
+    def at_use_of_scores(self, op: Op, args: Any, kwargs: Any, source: Record) -> None:
+        """Weights over instances are multiplied with their features, and never read row by row."""
+        dim = args[1] if len(args) > 1 else kwargs.get("dim")
+        reads_rows = op.name in _READ_ROWS and isinstance(dim, int) and dim in (1, -1)
+        if op.name == "sum" and not _is_in_categorical():
+            return
+        if reads_rows or op.name in (*CLASS_LOSSES, "multinomial"):
+            self.confirm(source.over_batch)
 
     def at_operation(self, op: Op, args: Any, kwargs: Any, source: Record, result: torch.Tensor) -> None:
         """For the operations in WATCHED."""
@@ -74,8 +121,11 @@ class Suspicions:
             self.confirm(source.suspicion or self._scene.records.of(target).suspicion)
             rule = silent.loss_broadcast if target.shape != source.shape else None
         elif op.name in VIEWS:
-            if source.kind == "attended" and silent.merges_heads_unmoved(source.shape, after := tuple(result.shape)):
+            after = tuple(result.shape)
+            if source.kind == "attended" and silent.merges_heads_unmoved(source.shape, after):
                 rule = lambda operation: silent.merged_heads(operation.operands()[0], after)  # noqa: E731
+            elif silent.channels_moved(source.shape, after):
+                rule = lambda operation: silent.scrambled_image(operation.operands()[0], after)  # noqa: E731
         elif step.op in VIEWS and step.site and step.settings:
             if silent.cuts_across_samples(step.before, step.before_kind, step.settings) and self._locate():
                 self.confirm(Case(_changed_batch, self._scene.operation(op, args, kwargs), step.site))

@@ -29,7 +29,7 @@ from .records import Record, Records
 from .refusals import Scene, attach_finding, needs_explaining, running_site
 from .reporting import Case
 from .steps import record_after
-from .suspicions import RUN_ALONG_AN_AXIS, WATCHED, Suspicions
+from .suspicions import RUN_ALONG_AN_AXIS, SOFTMAXES, WATCHED, Suspicions
 
 # For inference these take a fused path, which a function mode would turn off, changing their results.
 _FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
@@ -103,7 +103,7 @@ class Watcher(TorchFunctionMode):
         """No fault of ours may hide the user's error."""
         if needs_explaining(error):
             with contextlib.suppress(Exception), no_modes():
-                if case := find():
+                if case := self.scene.in_users_terms(find(), self.locate):
                     self.give_error(error, case)
 
     def give_error(self, error: BaseException, case: Case) -> None:
@@ -130,8 +130,12 @@ class Watcher(TorchFunctionMode):
         if is_single and isinstance(source, Tensor) and not (op.broadcasts or op.is_step or op.name in WATCHED):
             record = records.get(source)
             if result.shape == (source.shape if record is None else record.shape):
-                if op.name == "softmax":
-                    record = records.of(source)._replace(kind="weights")
+                if op.name in SOFTMAXES:
+                    record = records.of(source)
+                    over_batch = self._suspicions.at_softmax(op, args, kwargs, record)
+                    record = record._replace(
+                        kind="weights" if op.name == "softmax" else record.kind, over_batch=over_batch
+                    )
                 if record is not None:
                     records.set(result, record)
                 return
@@ -141,7 +145,8 @@ class Watcher(TorchFunctionMode):
             if is_single:
                 shape = tuple(result.shape)
                 names = (None,) * len(shape)
-                records.set(result, Record(shape, names, (Step(op.name, shape, names, self.locate()),)))
+                step = Step(op.name, shape, names, self.locate(), library=self.calls.library())
+                records.set(result, Record(shape, names, (step,)))
         elif op.broadcasts and is_single and (len(tensors) > 1 or not op.is_step):
             self._follow_broadcast(op, args, kwargs, tensors, result)
         else:
@@ -158,7 +163,7 @@ class Watcher(TorchFunctionMode):
         if not whole:
             source = max(records, key=lambda record: len(record.shape))
             move = Move(source, shape, args, kwargs, [record for record in records if record is not source])
-            whole = [record_after(op.name, move, self.locate(), self.calls.torch_layer(), broadcasts=True)]
+            whole = [record_after(op.name, move, self.locate(), self.calls, broadcasts=True)]
         record = whole[0] if len(whole) == 1 else max(whole, key=_informativeness)
         suspicion = suspicion or next((other.suspicion for other in whole if other.suspicion), None)
         self.records.set(result, record if suspicion is record.suspicion else record._replace(suspicion=suspicion))
@@ -166,18 +171,20 @@ class Watcher(TorchFunctionMode):
     def _follow_step(self, op: Op, args: Any, kwargs: Any, tensors: list[Tensor], results: tuple[Any, ...]) -> None:
         # An operation in place has already changed its tensor's shape.
         source = (op.in_place and self.records.get(tensors[0])) or self.records.of(tensors[0])
+        if source.over_batch:
+            self._suspicions.at_use_of_scores(op, args, kwargs, source)
         if op.name in WATCHED:
             self._suspicions.at_operation(op, args, kwargs, source, results[0])
         elif source.suspicion and op.name in REDUCTIONS and not results[0].dim():
             self._suspicions.confirm(source.suspicion)
         uses_others = op.name in ("cat", "matmul", "mm", "bmm", "mv", "einsum")
         others = [self.records.of(tensor) for tensor in tensors[1:]] if uses_others else ()
-        site, layer = self.locate(), self.calls.torch_layer()
+        site = self.locate()
         for index, result in enumerate(results):
             if isinstance(result, Tensor):
                 move = Move(source, tuple(result.shape), args, kwargs, others, index)
                 is_no_change = move.shape == source.shape and op.name in (*RESHAPES, "squeeze")
-                self.records.set(result, source if is_no_change else record_after(op.name, move, site, layer))
+                self.records.set(result, source if is_no_change else record_after(op.name, move, site, self.calls))
 
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         call = self.calls.push(module, args, kwargs)

@@ -10,11 +10,12 @@ from ..diagnose.operations import Op
 from ..diagnose.reporting import finding_of
 from ..diagnose.watcher import Watcher
 from ..dims.display import as_tuple
+from ..findings.candidates import Candidate
 from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding
 from ..rules.facts import CONVOLUTIONS, Trait, facts_of
 from ..rules.fakes import Fakes
-from ..rules.operation import Diagnosis, Operand, Remedy
+from ..rules.operation import Diagnosis, Operand, proposed
 from .samples import Blank, Inputs
 from .sizing import Sizing, first_tensor, size_in_copy, size_needed, waits_for_size
 
@@ -78,7 +79,7 @@ class Probe(Watcher):
             "which is not flattened"
         )
         fix = f"flatten it first, with x.flatten(1) or nn.Flatten(); then in_features is {math.prod(x.shape[1:])}"
-        return finding_of(Diagnosis("linear-flatten", message, (x,), Remedy(fix)), self.locate())
+        return finding_of(Diagnosis("linear-flatten", message, (x,), proposed(Candidate(fix))), self.locate())
 
     def _switch_to_token_ids(self, indices: Tensor) -> None:
         """A shape says nothing of its dtype, so an embedding is the first sign that it stands for ids."""
@@ -103,5 +104,5 @@ class Probe(Watcher):
         else:
             return
         message = f"the sample {as_tuple(shape)} has no {missing} axis, as {name} takes a batch of {len(mended)} axes"
-        remedy = Remedy(f"use a sample of shape {as_tuple(mended)}")
+        remedy = proposed(Candidate(f"use a sample of shape {as_tuple(mended)}"))
         raise ShapeError(finding_of(Diagnosis("sample-batch", message, (), remedy), self.locate()))

@@ -13,11 +13,13 @@ from torch import nn
 from ..diagnose.builds import share_built_sites
 from ..diagnose.calls import unwatched
 from ..diagnose.records import as_input
-from ..diagnose.refusals import UNEXPLAINED, attached_finding, failing_site
+from ..diagnose.refusals import attached_finding, failing_site
+from ..findings.drafts import tried
 from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding, finding_at
-from ..findings.frames import user_place
+from ..findings.frames import traceback_of, user_place
 from ..rules.fakes import Fakes
+from ..rules.models import UNEXPLAINED
 from .copies import Copier
 from .isolation import no_fakes_left, random_state_kept
 from .probe import Done, NeedsTokenIds, Probe
@@ -48,12 +50,14 @@ def refusal(error: Exception) -> Finding:
     site = failing_site(error)
     first_line = str(error).partition("\n")[0]
     message = f"the model refuses this sample: {type(error).__name__}: {first_line}"
-    return attached_finding(error) or finding_at(site.place() if site else user_place(), "sample", message)
+    if finding := attached_finding(error):
+        return tried(finding, traceback_of(error))
+    return finding_at(site.place() if site else user_place(), "sample", message)
 
 
 def as_our_error(error: Exception) -> Exception:
     """The error to raise for a failed run, without the run's frames unless they are all there is to go on."""
-    if isinstance(error, ShapeError | ContractError):
+    if isinstance(error, ContractError):
         return error.with_traceback(None)
     ours = ShapeError(refusal(error))
     ours.__cause__ = None if attached_finding(error) else error

@@ -11,6 +11,7 @@ from torch.nn.parameter import is_lazy
 
 from ..diagnose.calls import no_modes
 from ..dims.display import as_tuple
+from ..findings.drafts import untried
 from ..findings.errors import ContractError
 from ..rules.fakes import Fakes
 from .nearest import nearest_shapes
@@ -26,7 +27,7 @@ def trace(model: nn.Module, sample: object, *, dtype: torch.dtype | None = None,
     """Each layer's shapes in a dry run. If the run fails, the trace holds the rows so far and the finding."""
     inputs = read_sample(check_model(model, "trace"), sample, dtype)
     run = dry_run(model, inputs, training, _TraceProbe)
-    rows, findings = tuple(run.probe.rows), tuple(run.probe.warnings)
+    rows, findings = tuple(run.probe.rows), tuple(map(untried, run.probe.warnings))
     if run.error is None:
         return Trace(rows, findings)
     if isinstance(run.error, ContractError):

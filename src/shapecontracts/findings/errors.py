@@ -1,26 +1,46 @@
 """The exceptions and the warning."""
 
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
 from beartype.roar import BeartypeCallHintViolation
 from jaxtyping import TypeCheckError
 
-from .finding import Finding
+from .drafts import Draft, tried, untried
+from .finding import Finding, Place
+from .frames import running_stack, stack_of
 
 
 class _CarriesFindings(Exception):
-    findings: tuple[Finding, ...]
-
     # Text is accepted because DataLoader rebuilds a worker's exception from its message.
     def __init__(self, *reports: Finding | str) -> None:
         # No call up: beartype's constructor capitalises the message and renames the class's module.
         self.args = ("\n".join(map(str, reports)),)
-        self.findings = tuple(report for report in reports if isinstance(report, Finding))
+        self._reports = reports
+
+    @functools.cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        """Fixes are tried when the error is first read, so one that is only caught costs no trial."""
+        reports = vars(self).pop("_reports", ())
+        if any(isinstance(report, Draft) for report in reports):
+            reports = [tried(report, stack_of(self)) if isinstance(report, Draft) else report for report in reports]
+            self.args = ("\n".join(map(str, reports)),)
+        return tuple(report for report in reports if isinstance(report, Finding))
+
+    def __str__(self) -> str:
+        _ = self.findings
+        return super().__str__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self.args, self.__dict__
+        findings = self.findings
+        return type(self), self.args, self.__dict__ | {"findings": findings}
+
+
+def findings_so_far(error: _CarriesFindings) -> tuple[Finding, ...]:
+    reports = vars(error).get("findings") or vars(error).get("_reports", ())
+    return tuple(report for report in reports if isinstance(report, Finding))
 
 
 class ShapeError(_CarriesFindings, TypeCheckError, BeartypeCallHintViolation):
@@ -45,11 +65,23 @@ for _public in (ShapeError, ShapeWarning, ContractError):
 
 _MOST_REMEMBERED = 1000
 _already_shown: dict[Any, Any] = {}
+_first_at: dict[Place, tuple[str, Finding]] = {}
+
+
+def _tried_once(finding: Finding) -> Finding:
+    """A line may warn at every step of a long run, and only its first warning is worth a trial."""
+    if not isinstance(finding, Draft):
+        return finding
+    place = Place(finding.path, finding.line)
+    if place not in _first_at:
+        _first_at[place] = str(finding), tried(finding, running_stack())
+    text, first = _first_at[place]
+    return first if text == str(finding) else untried(finding)
 
 
 def warn(finding: Finding) -> None:
     """Issue a finding as a ShapeWarning at its own line."""
     if len(_already_shown) > _MOST_REMEMBERED:  # Python remembers each distinct text, and ours hold sizes
         _already_shown.clear()
-    warning = ShapeWarning(dataclasses.replace(finding, severity="warning"))
+    warning = ShapeWarning(dataclasses.replace(_tried_once(finding), severity="warning"))
     warnings.warn_explicit(warning, ShapeWarning, finding.path, finding.line, registry=_already_shown)

@@ -120,7 +120,7 @@ def finding_at(
     *,
     details: Iterable[str] = (),
     notes: Iterable[tuple[Place | None, str]] = (),
-    fix: str | None = None,
+    advice: str | None = None,
     severity: Severity = "error",
 ) -> Finding:
     """Build a finding, keeping the first two notes that point at a line of their own."""
@@ -139,8 +139,8 @@ def finding_at(
         source=place.source(),
         details=tuple(details),
         notes=tuple(kept.values())[:2],
-        fix=fix,
-        fixes=(Fix(fix),) if fix else (),
+        fix=advice,
+        fixes=(Fix(advice),) if advice else (),
         column=extent[0],
         end_line=extent[1],
         end_column=extent[2],

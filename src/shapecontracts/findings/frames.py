@@ -6,7 +6,8 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import FrameType, TracebackType
+from typing import NamedTuple
 
 from .finding import NOWHERE, Place
 
@@ -49,6 +50,53 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+class Call(NamedTuple):
+    """A frame, and the instruction that it was at."""
+
+    frame: FrameType
+    offset: int
+
+
+Stack = list[Call]  # outermost first
+
+
+def running_stack(innermost: FrameType | None = None) -> Stack:
+    return [Call(frame, frame.f_lasti) for frame in outward(innermost or sys._getframe(1))][::-1]
+
+
+def traceback_of(error: BaseException) -> Stack:
+    calls, entry = [], error.__traceback__
+    while entry is not None:
+        calls.append(Call(entry.tb_frame, entry.tb_lasti))
+        entry = entry.tb_next
+    return calls
+
+
+def stack_of(error: BaseException) -> Stack:
+    """Its traceback, after the calls that it has yet to pass through."""
+    calls = traceback_of(error)
+    caller = calls[0].frame.f_back if calls else None
+    return [*(running_stack(caller) if caller else ()), *calls]
+
+
+def drop_our_frames(error: BaseException) -> None:
+    """Takes our wrappers and hooks out of the traceback of the error, and of those that it came from."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        entries, entry = [], link.__traceback__
+        while entry is not None:
+            entries.append(entry)
+            entry = entry.tb_next
+        kept = None
+        for entry in reversed(entries):
+            if not entry.tb_frame.f_code.co_filename.startswith((_OURS, GENERATED_PREFIX)):
+                kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        link.__traceback__ = kept
+        link = link.__cause__ or link.__context__
 
 
 def user_frame(frames: Iterable[FrameType] | None = None) -> FrameType | None:

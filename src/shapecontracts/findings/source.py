@@ -1,17 +1,35 @@
 """Reads the user's source, to point at the right line and to speak of values by their names."""
 
 import ast
+import contextlib
 import functools
+import importlib.util
+import io
 import linecache
 import re
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FrameType
 
 from .finding import Place
 from .frames import place_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+as_started: dict[str, bytes] = {}  # the files that `run` has loaded
+
+
+def remember(path: str) -> None:
+    """The user may well change a file during a long run. Findings and their edits are about the text that runs."""
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # Python itself reports these
+        content = as_started[path] = Path(path).read_bytes()
+        quote_from(path, content)
+
+
+def quote_from(path: str, content: bytes) -> None:
+    """Messages quote their lines from linecache. With no time stamp, it keeps them as given."""
+    linecache.cache[path] = (len(content), None, list(io.StringIO(importlib.util.decode_source(content))), path)
 
 
 def tree_of(path: str) -> ast.Module | None:
@@ -73,6 +91,16 @@ def variable_holding(value: object, frame: FrameType | None) -> str | None:
     for name in re.findall(r"(?<![\w.])[^\W\d]\w*", place_of(frame).source()):
         if frame.f_locals.get(name, frame.f_globals.get(name)) is value:
             return str(name)
+    return None
+
+
+def measured_variable(node: ast.AST | None) -> ast.Name | None:
+    """The `x` of `x.shape` or `x.size()`."""
+    match node:
+        case ast.Attribute(value=ast.Name() as name, attr="shape"):
+            return name
+        case ast.Call(func=ast.Attribute(value=ast.Name() as name, attr="size"), args=[], keywords=[]):
+            return name
     return None
 
 

@@ -13,8 +13,9 @@ from mypy.nodes import MypyFile
 from mypy.options import Options
 
 from ..findings.faults import guard
-from ..findings.finding import Finding, Place, finding_at, short_path
+from ..findings.finding import Finding, Place, finding_at, fix_lines, short_path
 from ..findings.frames import Owner, owner_of
+from ..mending import mend
 from ..static import cache
 from ..static.settings import SettingsError
 from ..static.workspace import TorchIsMissing, Workspace
@@ -38,7 +39,8 @@ class Analyses:
     @functools.cached_property
     def _workspace(self) -> Workspace | SettingsError:
         try:
-            workspace = Workspace(os.path.dirname(self._options.config_file or "") or os.getcwd(), locate=self._locate)
+            folder = os.path.dirname(self._options.config_file or "") or os.getcwd()
+            workspace = Workspace(folder, locate=self._locate, mend=mend)
         except SettingsError as error:
             return error
         self._read_shadows(workspace)
@@ -136,5 +138,5 @@ def _report(analyzer: Analyzer, finding: Finding) -> None:
     analyzer.report(*span, f"{finding.message} ({finding.rule})", code, "error")
     lines = [f"    {line}" for line in finding.details or [finding.source]]
     lines[-1] += "".join(f"\n{short_path(note.path)}:{note.line}: note: {note.message}" for note in finding.notes)
-    for line in [*lines, *([f"fix: {finding.fix}"] if finding.fix else [])]:
+    for line in [*lines, *fix_lines(finding)]:
         analyzer.report(*span, line, code, "note")

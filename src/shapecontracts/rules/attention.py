@@ -5,10 +5,14 @@ from typing import Any
 from torch import nn
 
 from ..dims.display import as_tuple, count, role_of
+from ..findings.candidates import HERE, Candidate, SetArgument, Wrap
 from .constructors import built_here, rebuilt, resized
 from .elementwise import broadcast_shape, placement
-from .operation import Diagnosis, Operand, Operation, Remedy, first_clash, first_difference
-from .trails import last_change
+from .linear import misplaced_features
+from .operation import Diagnosis, Operand, Operation, Remedy, first_clash, first_difference, proposed
+from .origins import produced_instead
+from .proposals import moved, wrapped
+from .trails import blamed
 
 
 def multi_head(operation: Operation) -> Diagnosis | None:
@@ -21,7 +25,7 @@ def multi_head(operation: Operation) -> Diagnosis | None:
         layout = f"{'batch seq' if module.batch_first else 'seq batch'} {module.embed_dim}"
         odd = query if query.rank not in (2, 3) else key if key.rank != query.rank else value
         is_image = odd.rank == 4 and odd.shape[1] == module.embed_dim and module.batch_first
-        remedy = Remedy(f"{odd.text}.flatten(2).transpose(1, 2)" if is_image else None, last_change(odd))
+        remedy = blamed(odd, wrapped(odd, "$x.flatten(2).transpose(1, 2)") if is_image else None)
         return Diagnosis("attention-size", f'{title} expects "{layout}" but receives {odd}', (odd,), remedy, clash=None)
     for operand, argument in ((query, "embed_dim"), (key, "kdim"), (value, "vdim")):
         if operand.shape[-1] != getattr(module, argument):
@@ -52,12 +56,15 @@ def multi_head(operation: Operation) -> Diagnosis | None:
 def _wrong_width(operation: Operation, module: Any, operand: Operand, argument: str) -> Diagnosis:
     expected, width = getattr(module, argument), operand.shape[-1]
     message = f"{operation.title} expects {count(expected, 'feature')} but receives {width}"
-    if operand.rank == 3 and operand.shape[1] == expected and operand.kind == "map":
-        remedy = built_here(operation, f"{operand.text}.transpose(1, 2)  # the features go last")
+    if misplaced := misplaced_features(operand, expected, operand.rank - 1):
+        remedy = misplaced.also(causes=built_here(operation).causes)
     elif argument == "embed_dim":
         remedy = resized(operation, embed_dim=width)
         if width % module.num_heads:
-            remedy = remedy._replace(fix=f"project the input first, with nn.Linear({width}, {expected})")
+            remedy = remedy._replace(
+                fixes=(Candidate(f"project the input first, with nn.Linear({width}, {expected})"),)
+            )
+        remedy = remedy.also(*produced_instead(operand, -1, expected).fixes)
     else:
         remedy = resized(operation, kdim=operation.get(1, "key").shape[-1], vdim=operation.get(2, "value").shape[-1])
     return Diagnosis("attention-size", message, (operand,), remedy, clash=(width, expected))
@@ -71,9 +78,9 @@ def _masks(operation: Operation, module: Any, query: Operand, key: Operand, batc
     if padding is not None and padding.shape != (batch, sources):
         if padding.shape == (sources, batch):
             flips = could_be_batch_first
-            remedy = rebuilt(operation.layer, batch_first=True) if flips else Remedy(f"{padding.text}.T")
+            remedy = rebuilt(operation.layer, batch_first=True) if flips else proposed(wrapped(padding, "$x.T"))
         elif padding.shape == (targets, sources):
-            remedy = Remedy("pass it as the attention mask, not as the padding mask")
+            remedy = proposed(Candidate("pass it as the attention mask, not as the padding mask"))
         message = (
             f"{operation.title} expects a padding mask of {as_tuple((batch, sources))}, batch by keys, "
             f"but receives {as_tuple(padding.shape)}"
@@ -84,13 +91,14 @@ def _masks(operation: Operation, module: Any, query: Operand, key: Operand, batc
     if mask is None or mask.shape in ((targets, sources), (batch * module.num_heads, targets, sources)):
         return None
     if mask.shape == (batch, targets, sources):
-        remedy = Remedy(f"{mask.text}.repeat_interleave({module.num_heads}, dim=0)  # one for each head")
+        remedy = proposed(wrapped(mask, f"$x.repeat_interleave({module.num_heads}, dim=0)", "one for each head"))
     elif mask.shape == (batch, batch) and could_be_batch_first:
         remedy = rebuilt(operation.layer, batch_first=True)
     elif mask.shape == (batch, sources):
-        remedy = Remedy("pass it as the padding mask (key_padding_mask), not as the attention mask")
+        remedy = proposed(Candidate("pass it as the padding mask (key_padding_mask), not as the attention mask"))
     elif mask.rank == 2 and mask.shape[0] >= targets and mask.shape[1] >= sources:
-        remedy = Remedy(f"cut it to this input's length: {mask.text}[:{targets}, :{sources}]", last_change(mask))
+        code = f"$x[:{query.text}.size({1 - batch_axis}), :{key.text}.size({1 - batch_axis})]"
+        remedy = blamed(mask, wrapped(mask, code, "cut to this input's length"))
     message = (
         f"{operation.title} expects an attention mask of {as_tuple((targets, sources))}, queries by keys, "
         f"but receives {as_tuple(mask.shape)}"
@@ -104,7 +112,8 @@ def dot_product(operation: Operation) -> Diagnosis | None:
         return None
     if query.shape[-1] != key.shape[-1]:
         swapped = key.shape[-2] == query.shape[-1]
-        remedy = Remedy("pass the keys untransposed, as (..., keys, features)", last_change(key)) if swapped else None
+        untransposed = moved(key, key.rank - 2, key.rank - 1, "the keys go untransposed, as (..., keys, features)")
+        remedy = blamed(key, untransposed) if swapped else None
         return Diagnosis(
             "attention-size",
             f"attention needs one width of {query} and {key}",
@@ -123,12 +132,14 @@ def dot_product(operation: Operation) -> Diagnosis | None:
         fix = None
         if query.rank == key.rank == 4 and query.shape[0] == key.shape[0]:
             if query.shape[2] == key.shape[2] and query.shape[1] % key.shape[1] == 0:
-                fix = "if several query heads share a key head: enable_gqa=True"
+                change = SetArgument(HERE, "enable_gqa", None, True)
+                fix = Candidate("enable_gqa=True", (change,), condition="several query heads share a key head")
             elif query.shape[2] == key.shape[2]:
-                fix = "put the heads before the sequence, with .transpose(1, 2) on all three"
+                changes = tuple(Wrap(operand.site, "$x.transpose(1, 2)") for operand in (query, key, value))
+                fix = Candidate("put the heads before the sequence, with .transpose(1, 2) on all three", changes)
         message = f"attention needs the same batch and heads in {query} and {key}"
         return Diagnosis(
-            "attention-size", message, (query, key), Remedy(fix), clash=first_clash(query.shape[:-2], key.shape[:-2])
+            "attention-size", message, (query, key), proposed(fix), clash=first_clash(query.shape[:-2], key.shape[:-2])
         )
     mask, scores = operation.get(3, "attn_mask"), (*query.shape[:-1], key.shape[-2])
     if mask is None or broadcast_shape(mask.shape, scores) == scores:
@@ -138,6 +149,6 @@ def dot_product(operation: Operation) -> Diagnosis | None:
         "attention-mask",
         message,
         (query, mask),
-        Remedy(placement(mask, Operand(scores), is_mask=True)),
+        proposed(placement(mask, Operand(scores), is_mask=True)),
         clash=first_clash(mask.shape, scores),
     )

@@ -27,6 +27,7 @@ RULES: dict[str, Rule] = {
     "binary_loss": losses.same_shape,
     "regression_loss": losses.same_shape,
     "elementwise": elementwise.elementwise,
+    "expansion": elementwise.expansion,
     "index": elementwise.boolean_index,
     "lookup": elementwise.lookup,
     "cat": joins.cat,

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from .operation import Cause, Layer, Operation, Remedy
+from ..findings.candidates import Candidate, SetArgument
+from .operation import Cause, Layer, Operation, Remedy, Sizes, proposed
 
 _RNN_PARAMETERS = {
     "input_size": inspect.Parameter.empty,
@@ -73,24 +74,36 @@ def enclosing_transformer_layer(layer: Layer) -> nn.Module | None:
     return parent if isinstance(parent, _TRANSFORMER_LAYERS) else None
 
 
-def rebuilt(layer: Layer | None, **changes: Any) -> Remedy:
-    """The remedy of building a layer with other arguments."""
+def set_argument(layer: Layer, name: str, value: Any, factors: Sizes = ()) -> SetArgument:
+    outer = enclosing_transformer_layer(layer)
+    if outer is not None:
+        is_width = name in _WIDTHS
+        old = outer.get_submodule("self_attn").embed_dim if is_width else None
+        return SetArgument(layer, "d_model" if is_width else name, 0 if is_width else None, value, old)
+    names = list(parameters_of(torch_class(layer.module)))
+    is_in_order = name in names[:3] or not isinstance(layer.module, nn.RNNBase)  # an RNN has one more than an LSTM
+    position = names.index(name) if name in names and is_in_order else None
+    value = value if name == "normalized_shape" else shortest(value)
+    return SetArgument(layer, name, position, value, setting(layer.module, name), factors=factors)
+
+
+def rebuilt(layer: Layer | None, factors: Sizes = (), **changes: Any) -> Remedy:
+    """The remedy of building a layer with other arguments. `factors`: the axes whose product is the new size."""
     if layer is None or layer.module is None:
         return Remedy()
-    argument, value = next(iter(changes.items()))
-    causes = (Cause(layer, argument),)
+    edits = tuple(set_argument(layer, name, value, factors) for name, value in changes.items())
+    title = constructor(layer.module, **changes)
     if (outer := enclosing_transformer_layer(layer)) is not None:
-        argument = "d_model" if argument in _WIDTHS else argument
-        return Remedy(f"build the {torch_class(outer).__name__} with {argument}={value}", causes)
-    return Remedy(constructor(layer.module, **changes), causes)
+        title = f"build the {torch_class(outer).__name__} with {edits[0].name}={edits[0].value}"
+    return proposed(Candidate(title, edits), causes=[Cause(layer, next(iter(changes)))])
 
 
-def resized(operation: Operation, **changes: Any) -> Remedy:
+def resized(operation: Operation, factors: Sizes = (), **changes: Any) -> Remedy:
     """Like `rebuilt`, unless the layer has already taken other inputs: then it is this input that is wrong."""
     if operation.layer is not None and operation.layer.has_run:
-        return Remedy(None, (Cause(operation.layer, remark="and has already run with the size that it expects"),))
-    return rebuilt(operation.layer, **changes)
+        return proposed(causes=[Cause(operation.layer, remark="and has already run with the size that it expects")])
+    return rebuilt(operation.layer, factors, **changes)
 
 
-def built_here(operation: Operation, fix: str | None = None) -> Remedy:
-    return Remedy(fix, (Cause(operation.layer),) if operation.layer else ())
+def built_here(operation: Operation, *fixes: Candidate | None) -> Remedy:
+    return proposed(*fixes, causes=[Cause(operation.layer)] if operation.layer else [])

@@ -8,21 +8,33 @@ from typing import NamedTuple
 from ..dims.display import as_tuple, axes, named_size, role_of
 from ..dims.expressions import evaluate
 from ..dims.matching import Bindings, Claim, Conflict, Given, Shape, first_conflict
+from ..findings.candidates import Candidate
 from ..findings.finding import columns
-from .conversions import pad_fix
-from .layout import layout_fix
-from .operation import Operand, Remedy
-from .trails import last_change, wrong_rank, wrong_sides, wrong_size
+from .conversions import PADDED, can_be_padded
+from .layout import layout_fixes
+from .operation import Clash, Operand, Remedy
+from .proposals import in_words
+from .suspects import earlier_steps
+from .trails import blamed, wrong_rank, wrong_sides, wrong_size
 
-Spell = Callable[[Claim], str]  # how the user's code refers to a claim's value
+Spell = Callable[[Claim], Operand]  # a claim's value, as the user's code refers to it
 
 
 class Breach(NamedTuple):
     conflict: Conflict
     message: str
     details: list[str]
-    fix: str | None
+    fixes: list[Candidate]
     wanted: Shape  # the sizes that are known to be right for the value at fault, with None for the others
+
+    @property
+    def clash(self) -> Clash:
+        conflict = self.conflict
+        actual, expected = conflict.claim.shape[conflict.start : conflict.stop], conflict.expected
+        expected = expected if isinstance(expected, tuple) else (int(expected or 0),)
+        if conflict.axis is None or len(actual) != len(expected):
+            return None
+        return next(((a, b) for a, b in zip(actual, expected, strict=True) if a != b), None)
 
 
 def describe_breach(claims: Sequence[Claim], given: Given, spell: Spell, editable: Callable[[Claim], bool]) -> Breach:
@@ -36,10 +48,10 @@ def describe_breach(claims: Sequence[Claim], given: Given, spell: Spell, editabl
     involved = [claim, *(other for other in setters if other is not claim)]
     details = columns([(c.label, f'declared "{c.dims.text}"', f"actual {as_tuple(c.shape)}") for c in involved])
 
-    fix = _padding(conflict, claims)
+    fixes = _padding(conflict, claims)
     for suspect in filter(editable, involved):
-        fix = fix or layout_fix(spell(suspect), suspect.shape, suspect.dims, _trial(claims, given, suspect))
-    return Breach(conflict, _message(conflict, state), details, fix, _wanted(claim, state))
+        fixes = fixes or layout_fixes(spell(suspect), suspect.dims, _trial(claims, given, suspect))
+    return Breach(conflict, _message(conflict, state), details, fixes, _wanted(claim, state))
 
 
 def _wanted(claim: Claim, state: Bindings) -> Shape:
@@ -60,13 +72,15 @@ def remedy_from_trail(breach: Breach, operand: Operand) -> Remedy:
     if axis is None and claim.dims.variadic_at is None:
         remedy = wrong_rank(operand, len(claim.dims.axes))
     elif axis is not None and not axis.variadic and isinstance(expected, int):
-        if breach.fix is None or breach.fix.startswith("if "):
+        if all(fix.condition for fix in breach.fixes):
             sides = tuple(want or size for want, size in zip(breach.wanted, operand.shape, strict=True))[2:]
             remedy = wrong_sides(operand, sides) if start > 1 and operand.kind == "map" else None
             remedy = remedy or wrong_size(operand, start, expected)
     if remedy is None:
-        return Remedy(breach.fix, last_change(operand))
-    return remedy._replace(fix=remedy.fix or breach.fix)
+        remedy = blamed(operand, *breach.fixes)
+    elif not remedy.fixes:
+        remedy = remedy.also(*breach.fixes)
+    return remedy.also(*earlier_steps(operand, breach.clash))
 
 
 def _trial(claims: Sequence[Claim], given: Given, suspect: Claim) -> Callable[[Shape], bool]:
@@ -79,7 +93,7 @@ def _trial(claims: Sequence[Claim], given: Given, suspect: Claim) -> Callable[[S
     return fits
 
 
-def _padding(conflict: Conflict, claims: Sequence[Claim]) -> str | None:
+def _padding(conflict: Conflict, claims: Sequence[Claim]) -> list[Candidate]:
     element = re.fullmatch(r"(.+)\[\d+\]", conflict.claim.label)
     if (
         element is None
@@ -87,10 +101,11 @@ def _padding(conflict: Conflict, claims: Sequence[Claim]) -> str | None:
         or conflict.start
         or role_of(conflict.axis.title) in ("batch", "channels")
     ):
-        return None
+        return []
     siblings = [c for c in claims if c.dims is conflict.claim.dims and c.label.startswith(element[1] + "[")]
-    padded = pad_fix(element[1], [claim.shape for claim in siblings])
-    return padded and f"pad the sequences to one length: list({padded})"
+    if not can_be_padded([claim.shape for claim in siblings]):
+        return []
+    return [Candidate(f"pad the sequences to one length: list({in_words(PADDED, element[1])})")]
 
 
 def _message(conflict: Conflict, state: Bindings) -> str:

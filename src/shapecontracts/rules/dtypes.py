@@ -6,9 +6,11 @@ A dtype diagnosis therefore means that the CPU kernel surely refuses.
 
 import torch
 
-from .conversions import cast_fix, dtype_name
+from ..findings.candidates import Candidate
+from .conversions import cast_code, dtype_name
 from .facts import BINARY_LOSSES, CLASS_LOSSES, Trait, having, of_family
-from .operation import Diagnosis, Operand, Operation, Remedy
+from .operation import Diagnosis, Operand, Operation, proposed
+from .proposals import cast, wrapped
 from .trails import at
 
 _NORMS = of_family("channel_norm", "layer_norm", "group_norm")
@@ -27,9 +29,10 @@ def _is_float(operand: Operand) -> bool:
 def _cast(operation: Operation, operand: Operand, wanted: torch.dtype, reason: str) -> Diagnosis:
     message = f"{operation.title} {reason}, but {operand.text} is {dtype_name(operand.dtype)}"
     made = [at(step, "it is made here") for step in operand.trail[:1] if step.op != "input"]
-    return Diagnosis(
-        "dtype", message, (operand,), Remedy(cast_fix(operand.text, [dtype_name(wanted)]), tuple(made)), clash=None
-    )
+    fix: Candidate | None = cast(operand, cast_code([dtype_name(wanted)]))
+    if _is_float(operand) and not wanted.is_floating_point and any(step.layer for step in operand.trail):
+        fix = None  # rounding a layer's output would run, and mean nothing
+    return Diagnosis("dtype", message, (operand,), proposed(fix, causes=made), clash=None)
 
 
 def wrong_dtype(operation: Operation) -> Diagnosis | None:
@@ -93,13 +96,14 @@ def _embedding(operation: Operation, ids: Operand) -> Diagnosis:
     step = next((step for step in reversed(ids.trail) if step.layer), None)
     if step is None or step.layer is None:
         return diagnosis
-    # Casting a layer's output would run, and mean nothing.
-    fix = "give each Embedding its own ids, instead of another one's output" if step.op == "embedding" else None
+    fix = Candidate("give each Embedding its own ids, instead of another one's output")
     message = (
         f"{operation.title} looks up whole-number ids, "
         f"but receives the {dtype_name(ids.dtype)} output of {step.layer.title}"
     )
-    return diagnosis._replace(message=message, remedy=Remedy(fix, (at(step),)))
+    return diagnosis._replace(
+        message=message, remedy=proposed(fix if step.op == "embedding" else None, causes=[at(step)])
+    )
 
 
 def wrong_device(operation: Operation) -> Diagnosis | None:
@@ -110,7 +114,7 @@ def wrong_device(operation: Operation) -> Diagnosis | None:
     stray = next(operand for operand in operands if operand.device != home.device)
     holder = "its weights are" if home.is_parameter else f"{home.text} is"
     message = f"{operation.title} needs one device, but {stray.text} is on {stray.device} and {holder} on {home.device}"
-    fix = f"{stray.text}.to({home.device!r})" if home.is_parameter else f"{stray.text}.to({home.text}.device)"
+    fix = wrapped(stray, f"$x.to({home.device!r})" if home.is_parameter else f"$x.to({home.text}.device)")
     if home.is_parameter and home.device == "cpu":
-        fix = f"model.to({stray.device!r})"
-    return Diagnosis("device", message, (stray,), Remedy(fix))
+        fix = Candidate(f"model.to({stray.device!r})")
+    return Diagnosis("device", message, (stray,), proposed(fix))

@@ -1,11 +1,18 @@
 """What can be broadcast together: arithmetic, comparisons, residual sums and masks."""
 
+import math
 from itertools import combinations, zip_longest
+from typing import Any
 
 from ..dims.display import as_tuple
+from ..findings.candidates import HERE, Candidate, Evidence, ReplaceStep, SetArgument
 from .facts import REDUCTIONS
-from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash, first_difference
-from .trails import at, last_change, wrong_sides, wrong_size
+from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, Step, first_clash, first_difference, proposed
+from .origins import features_of_size, maker_of, produced
+from .proposals import in_words, moved, squeezed, unsqueezed, wrapped
+from .trails import STRONG, at, blamed, last_change, wrong_sides, wrong_size
+
+_IF_ALL_ELSE_FAILS: dict[str, Any] = {"evidence": Evidence.WEAK, "needs_trial": True}
 
 
 def broadcast_shape(one: Sizes, other: Sizes) -> Sizes | None:
@@ -15,13 +22,13 @@ def broadcast_shape(one: Sizes, other: Sizes) -> Sizes | None:
     return tuple(b if a == 1 else a for a, b in reversed(pairs))
 
 
-def indexed(operand: Operand, positions: tuple[int, ...], rank: int) -> str:
+def indexed(operand: Operand, positions: tuple[int, ...], rank: int) -> Candidate:
     """`x[:, None, None]`, which puts the operand's axes at these positions among `rank`."""
     index = [":" if axis in positions else "None" for axis in range(positions[0], rank)]
-    return f"{operand.text}[{', '.join(index)}]"
+    return wrapped(operand, f"$x[{', '.join(index)}]")
 
 
-def placement(small: Operand, large: Operand, is_mask: bool = False) -> str | None:
+def placement(small: Operand, large: Operand, is_mask: bool = False) -> Candidate | None:
     """New axes that line `small` up with `large`, if there is one evident way."""
     if not 0 < small.rank < large.rank:
         return None
@@ -31,7 +38,7 @@ def placement(small: Operand, large: Operand, is_mask: bool = False) -> str | No
         if all(large.shape[axis] == size for axis, size in zip(positions, small.shape, strict=True))
     ]
     by_name = [way for way in ways if any(small.names) and [large.name_at(axis) for axis in way] == list(small.names)]
-    if is_mask and large.rank > 2 and large.shape[-1] == large.shape[-2]:  # attention scores: a mask is on the keys
+    if is_mask and (large.rank > 3 or large.shape[-1] == large.shape[-2]):  # attention scores: a mask is on the keys
         ways = [way for way in ways if way[0] == 0 and way[-1] == large.rank - 1][-1:]
     ways = by_name if len(by_name) == 1 else ways
     return indexed(small, ways[0], large.rank) if len(ways) == 1 else None
@@ -47,28 +54,39 @@ def elementwise(operation: Operation) -> Diagnosis | None:
                 f"{operation.title} cannot broadcast {one} with {other}: "
                 f"{one.shape[axis]} meets {other.shape[axis]} in axis {max(one.rank, other.rank) + axis}"
             )
+            gate = _gate(one, other) if operation.name == "mul" else Remedy()
             return Diagnosis(
                 "broadcast-size",
                 message,
                 (one, other),
-                mismatch_remedy(one, other, is_mask),
+                gate if gate.fixes else mismatch_remedy(one, other, is_mask),
                 clash=first_clash(one.shape, other.shape),
             )
     if operation.in_place and len(operands) > 1:
         target, other = operands[:2]
         if broadcast_shape(target.shape, other.shape) != target.shape:
             message = f"{operation.name} works in place, so {other} may not make {target} grow"
-            return Diagnosis("broadcast-size", message, (target, other), Remedy(same_but_for_ones(other, target)))
+            return Diagnosis("broadcast-size", message, (target, other), proposed(same_but_for_ones(other, target)))
     return None
 
 
-def same_but_for_ones(operand: Operand, model: Operand) -> str | None:
+def _gate(one: Operand, other: Operand) -> Remedy:
+    """A map times a gate that was worked out from it. The gate has one channel, or one for each of the map's."""
+    x, gate = sorted((one, other), key=lambda operand: len(operand.trail))
+    differing = [axis for axis, (a, b) in enumerate(zip(x.shape, gate.shape, strict=False)) if 1 != a != b != 1]
+    if x.rank != gate.rank or differing != [1] or gate.kind != "map" or not maker_of(gate, 1):
+        return Remedy()
+    each = produced(gate, 1, x.shape[1]).marked(condition="each channel has a gate of its own")
+    return each.also(*produced(gate, 1, 1).marked(condition="all channels share one").fixes)
+
+
+def same_but_for_ones(operand: Operand, model: Operand) -> Candidate | None:
     """The squeeze or unsqueeze that gives `operand` the shape of `model`."""
     for axis in reversed(range(max(operand.rank, model.rank))):
         if (*model.shape[:axis], 1, *model.shape[axis:]) == operand.shape:
-            return f"{operand.text}.squeeze({axis})"
+            return squeezed(operand, axis)
         if (*operand.shape[:axis], 1, *operand.shape[axis:]) == model.shape:
-            return f"{operand.text}.unsqueeze({axis})"
+            return unsqueezed(operand, axis)
     return None
 
 
@@ -78,26 +96,80 @@ def mismatch_remedy(one: Operand, other: Operand, is_mask: bool = False) -> Reme
     step = small.last_step
     if small.rank < large.rank:
         if step and step.op in REDUCTIONS and step.before == large.shape:
-            return Remedy(f"{step.op}(..., keepdim=True)", (at(step),))
+            return kept_axes(step)
         if fix := placement(small, large, is_mask):
-            return Remedy(fix, last_change(small))
+            return blamed(small, fix)
+        if fix := flattened_like(large, small):
+            return blamed(large, fix)
     elif remedy := _same_rank(one, other):
         return remedy
-    return _table_to_cut(one, other) or Remedy(None, (*last_change(one), *last_change(other)))
+    return _table_to_cut(one, other) or _widths(one, other).also(causes=(*last_change(one), *last_change(other)))
+
+
+def flattened_like(large: Operand, small: Operand) -> Candidate | None:
+    """If `small` is `large` with its last axes in one."""
+    start = small.rank - 1
+    if start < 0 or (*large.shape[:start], math.prod(large.shape[start:])) != small.shape:
+        return None
+    return wrapped(large, f"$x.flatten({start or ''})")
+
+
+def expansion(operation: Operation) -> Diagnosis | None:
+    """`expand_as`."""
+    x, model = operation.operands()[:2]
+    if broadcast_shape(x.shape, model.shape) == model.shape:
+        return None
+    message = f"expand_as cannot stretch {x} to {model}: only axes of size 1 stretch, and they line up from the end"
+    remedy = blamed(x, placement(x, model))
+    return Diagnosis("broadcast-size", message, (x, model), remedy, clash=first_clash(x.shape, model.shape))
+
+
+def kept_axes(reduction: Step) -> Remedy:
+    title = f"{reduction.op.removeprefix('linalg_')}(..., keepdim=True)"
+    fix = Candidate(title, (SetArgument(reduction, "keepdim", None, True),), STRONG)
+    return proposed(fix, causes=[at(reduction)])
+
+
+def _widths(one: Operand, other: Operand) -> Remedy:
+    """Two layers' features meet, and either layer may be the wrong one."""
+    axes = [axis for axis in range(-min(one.rank, other.rank), 0) if 1 != one.shape[axis] != other.shape[axis] != 1]
+    remedy = Remedy()
+    for own, model in ((other, one), (one, other)) if len(axes) == 1 else ():
+        if maker_of(own, axes[0]):
+            remedy = remedy.also(*produced(own, axes[0], model.shape[axes[0]]).fixes)
+    return remedy.marked(needs_trial=True)
+
+
+def _moved_to_fit(one: Operand, other: Operand) -> Remedy | None:
+    """One of them has its features in another axis."""
+    for own, model in ((other, one), (one, other)):
+        for place in (axis for axis in range(model.rank) if maker_of(model, axis)):
+            axis = features_of_size(own, model.shape[place])
+            if axis is None or axis == place:
+                continue
+            sizes = list(own.shape)
+            sizes.insert(place, sizes.pop(axis))
+            if broadcast_shape(tuple(sizes), model.shape):
+                return blamed(own, moved(own, axis, place), moved(model, place, axis, **_IF_ALL_ELSE_FAILS))
+    return None
 
 
 def _same_rank(one: Operand, other: Operand) -> Remedy | None:
     differing = [axis for axis in range(one.rank) if 1 != one.shape[axis] != other.shape[axis] != 1]
-    if len(differing) == 2 and [one.shape[axis] for axis in differing] == [other.shape[a] for a in differing[::-1]]:
-        return Remedy(f"{other.text}.transpose({differing[0]}, {differing[1]})", last_change(other))
+    if remedy := _moved_to_fit(one, other):
+        return remedy
+    are_swapped = [one.shape[axis] for axis in differing] == [other.shape[axis] for axis in differing[::-1]]
+    if len(differing) == 2 and are_swapped and differing[1] == differing[0] + 1:
+        first, second = differing
+        return blamed(other, moved(other, first, second), moved(one, first, second, needs_trial=True))
     branch, skip = sorted((one, other), key=lambda operand: -len(operand.trail))
     is_residual = branch.descends_from(skip)
     is_residual |= not skip.last_step and bool(branch.trail) and branch.trail[0].shape == skip.shape
     if differing == [0]:
         return wrong_size(one, 0, other.shape[0]) or wrong_size(other, 0, one.shape[0])
     if differing and differing[0] >= 2 and branch.kind == "map":
-        nearly = [wrong_sides(a, b.shape[2:]) for a, b in ((branch, skip), (skip, branch))]
-        if remedy := next((remedy for remedy in nearly if remedy and remedy.fix), None):
+        nearly = [wrong_sides(a, b.shape[2:], f"{b.text}.shape[2:]") for a, b in ((branch, skip), (skip, branch))]
+        if remedy := next((remedy for remedy in nearly if remedy and remedy.fixes), None):
             return remedy
     if is_residual and branch.kind == "map" and branch.rank > 2:
         strides = {-(-a // b) for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)}
@@ -105,10 +177,32 @@ def _same_rank(one: Operand, other: Operand) -> Remedy | None:
         if not strides and all(-(-a // stride) == b for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)):
             options = f", stride={stride}" * (stride > 1)
             projection = f"nn.Conv{branch.rank - 2}d({skip.shape[1]}, {branch.shape[1]}, 1{options})"
-            return Remedy(f"pass {skip.text} through {projection} before the sum", last_change(branch))
+            fix = Candidate(f"pass {skip.text} through {projection} first")
+            if stride == 1 and maker_of(branch, 1):
+                return blamed(branch, fix, *produced(branch, 1, skip.shape[1]).marked(needs_trial=True).fixes)
+            return blamed(branch, fix)
     if is_residual and differing == [one.rank - 1]:
         return wrong_size(branch, one.rank - 1, skip.shape[-1])
+    if differing and differing[0] >= 2 and are_maps(one, other):
+        return resampled(one, other)
     return None
+
+
+def are_maps(one: Operand, other: Operand) -> bool:
+    """Attention's tensors have four axes too, but differ in only one of the last two."""
+    if "map" in (one.kind, other.kind):
+        return True
+    has_features_last = any(maker_of(operand, -1) or operand.kind for operand in (one, other))
+    differing = [a != b for a, b in zip(one.shape[2:], other.shape[2:], strict=True)]
+    return one.rank > 3 and all(differing) and not has_features_last
+
+
+def resampled(one: Operand, other: Operand) -> Remedy:
+    """Whether to grow one or shrink the other is the user's choice."""
+    small, large = sorted((one, other), key=lambda operand: operand.shape[2:])
+    why = "one height and width for both"
+    fix = wrapped(small, f"$F.interpolate($x, size={large.text}.shape[2:])", why, is_guess=True)
+    return proposed(fix, causes=(*last_change(small), *last_change(large)))
 
 
 def _table_to_cut(one: Operand, other: Operand) -> Remedy | None:
@@ -123,7 +217,7 @@ def _table_to_cut(one: Operand, other: Operand) -> Remedy | None:
             stops = [
                 f":{x.text}.size({axis - table.rank})" if axis in longer else ":" for axis in range(longer[-1] + 1)
             ]
-            return Remedy(f"{table.text}[{', '.join(stops)}]")
+            return proposed(wrapped(table, f"$x[{', '.join(stops)}]"))
     return None
 
 
@@ -135,14 +229,15 @@ def boolean_index(operation: Operation) -> Diagnosis | None:
     fix = None
     for skipped in range(1, x.rank):
         if x.shape[skipped : skipped + index.rank] == index.shape:
-            fix = fix or f"{x.text}[{':, ' * skipped}{index.text}]"
+            code = f"$x[{':, ' * skipped}{index.text}]"
+            fix = fix or Candidate(in_words(code, x.text), (ReplaceStep(HERE, code),))
     if index.shape[-1:] == (1,) and x.shape[: index.rank - 1] == index.shape[:-1]:
-        fix = f"{index.text}.squeeze(-1)"
+        fix = squeezed(index, -1)
     return Diagnosis(
         "mask-size",
         message,
         (x, index),
-        Remedy(fix, last_change(index)),
+        blamed(index, fix),
         clash=first_difference(index.shape, x.shape[: index.rank]),
     )
 
@@ -153,9 +248,9 @@ def lookup(operation: Operation) -> Diagnosis | None:
     if operation.name.startswith("index_") or not are_tensors or max(index.rank, 1) == max(x.rank, 1):
         return None
     lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == _without(x.shape, dim)
-    fix = f"{index.text}.unsqueeze({dim})" if lacks_that_axis else None
+    fix = unsqueezed(index, dim) if lacks_that_axis else None
     message = f"{operation.title} needs an index with as many axes as {x}, but receives {index}"
-    return Diagnosis("index-rank", message, (x, index), Remedy(fix, last_change(index)), clash=None)
+    return Diagnosis("index-rank", message, (x, index), blamed(index, fix), clash=None)
 
 
 def _without(shape: Sizes, axis: int) -> Sizes:

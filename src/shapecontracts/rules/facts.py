@@ -100,7 +100,8 @@ _ROWS: list[tuple[str, Facts]] = [
     ("T mT", Facts("", T.REORDERS)),
     ("squeeze unsqueeze size", Facts("", T.TAKES_DIMS)),
     ("expand repeat unflatten split narrow topk", Facts("", T.TAKES_SIZES | T.TRUSTED)),
-    ("expand_as view_as reshape_as select pixel_shuffle outer", Facts("", T.TRUSTED)),
+    ("expand_as", Facts("expansion", T.TRUSTED)),
+    ("view_as reshape_as select pixel_shuffle outer", Facts("", T.TRUSTED)),
     ("gather index_select", Facts("lookup", T.TRUSTED, ("input", "index"))),
     ("scatter scatter_add index_add", Facts("lookup", tensors=("input", "index", "src", "source"))),
 ]

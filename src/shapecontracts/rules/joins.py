@@ -1,12 +1,18 @@
 """What can be joined by `cat` and `stack`."""
 
-from typing import NamedTuple
+import dataclasses
+import math
+from typing import Any, NamedTuple
 
 from ..dims.display import axes, count, role_of
-from .conversions import pad_fix
+from ..findings.candidates import HERE, Candidate, Rename, ReplaceStep, SetArgument
+from .conversions import PADDED, can_be_padded
+from .elementwise import are_maps, resampled
 from .facts import Trait, facts_of
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference
-from .trails import at, last_change, squeezed_batch, wrong_sides
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
+from .origins import maker_of, produced_instead
+from .proposals import in_words, moved, unsqueezed, wrapped
+from .trails import at, blamed, last_change, sized_interpolation, squeezed_batch, wrong_sides
 
 
 class Join(NamedTuple):
@@ -38,7 +44,8 @@ def cat(operation: Operation) -> Diagnosis | None:
     if not -first.rank <= dim < first.rank:
         message = f"cat cannot join along axis {dim}, as its tensors have {axes(first.rank)}"
         stackable = dim == first.rank and all(piece.shape == first.shape for piece in pieces)
-        remedy = Remedy(f"torch.stack({_list_text(pieces)}, dim={dim}), which makes that axis") if stackable else None
+        title = f"torch.stack({_list_text(pieces)}, dim={dim}), which makes that axis"
+        remedy = proposed(Candidate(title, (Rename(HERE, "stack"),))) if stackable else None
         return Diagnosis("cat-dim", message, (first,), squeezed_batch(first) or remedy, clash=(dim, first.rank - 1))
     dim %= first.rank
     odd = next((piece for piece in pieces if set(_differing(first, piece)) - {dim}), None)
@@ -57,8 +64,7 @@ def cat(operation: Operation) -> Diagnosis | None:
 
 def _cat_remedy(pieces: list[Operand], odd: Operand, dim: int, wrong: list[int]) -> Remedy:
     first = pieces[0]
-    has_maps = "map" in (first.kind, odd.kind) or first.rank > 3
-    if dim == 1 and wrong[0] >= 2 and has_maps:
+    if dim == 1 and wrong[0] >= 2 and are_maps(first, odd):
         return _skip_connection(first, odd)
     everywhere = {axis for piece in pieces for axis in _differing(first, piece)}
     is_batch = wrong == [0] and (role_of(first.name_at(0)) == "batch" or dim != 0)
@@ -66,15 +72,24 @@ def _cat_remedy(pieces: list[Operand], odd: Operand, dim: int, wrong: list[int])
     if len(wrong) == 1 and 1 in (first.shape[wrong[0]], odd.shape[wrong[0]]) and (is_batch or len(everywhere) > 1):
         single, full = (first, odd) if first.shape[wrong[0]] == 1 else (odd, first)
         sizes = ", ".join(f"{full.text}.size({axis})" if axis == wrong[0] else "-1" for axis in range(first.rank))
-        return Remedy(f"{single.text}.expand({sizes})", last_change(single))
+        return blamed(single, wrapped(single, f"$x.expand({sizes})"))
     if len(everywhere) == 1:
-        other_dim = f"dim={wrong[0]}, the one axis in which they differ"
-        if dim == 0 and wrong == [1] and first.rank > 2 and first.shape[0] == 1:
-            return Remedy(f"if they are sequences, pad them to one length; if not: {other_dim}", causes)
-        return Remedy(f"if they are different samples: {other_dim}" if is_batch else other_dim, causes)
-    if len(everywhere) == 2 and first.shape[::-1] == odd.shape:
-        return Remedy(f"{odd.text}.transpose({min(everywhere)}, {max(everywhere)})", causes)
-    return Remedy(None, causes)
+        return _other_dim(first, odd, dim, wrong[0], is_batch).also(causes=causes)
+    if len(everywhere) == 2 and first.shape[::-1] == odd.shape and max(everywhere) == min(everywhere) + 1:
+        return proposed(moved(odd, min(everywhere), max(everywhere)), causes=causes)
+    return proposed(causes=causes)
+
+
+def _other_dim(first: Operand, odd: Operand, dim: int, axis: int, is_batch: bool) -> Remedy:
+    fix = Candidate(f"dim={axis}, the one axis in which they differ", (SetArgument(HERE, "dim", 1, axis),))
+    if dim == 0 and axis == 1 and first.rank > 2 and first.shape[0] == 1:
+        padding = Candidate("pad them to one length", condition="they are sequences")
+        return proposed(padding, dataclasses.replace(fix, condition="not", is_guess=True))
+    remedy = proposed(dataclasses.replace(fix, condition="they are different samples") if is_batch else fix)
+    for own, model in ((odd, first), (first, odd)):
+        if maker_of(own, axis):
+            remedy = remedy.also(*produced_instead(own, axis, model.shape[axis]).fixes)
+    return remedy
 
 
 def _skip_connection(first: Operand, odd: Operand) -> Remedy:
@@ -82,25 +97,27 @@ def _skip_connection(first: Operand, odd: Operand) -> Remedy:
     for grown, skip in ((first, odd), (odd, first)):
         changes = [step for step in grown.trail if step.before and step.before[2:] != step.shape[2:]]
         if changes and (changes[-1].op == "interpolate" or Trait.TRANSPOSED in facts_of(changes[-1].op).traits):
-            step, size = changes[-1], f"size={skip.text}.shape[2:]"
+            step, size = changes[-1], f"{skip.text}.shape[2:]"
+            is_rounding = all(abs(a - b) == 1 or a == b for a, b in zip(grown.shape[2:], skip.shape[2:], strict=True))
             if step.op == "interpolate" and step.layer is None:
-                return Remedy(f"F.interpolate(..., {size}) in place of scale_factor", (at(step),))
-            return Remedy(f"F.interpolate({grown.text}, {size}) before the cat", (at(step), Cause(step.layer)))
+                return proposed(sized_interpolation(step, size), causes=[at(step)]).marked(is_guess=not is_rounding)
+            fix = wrapped(grown, f"$F.interpolate($x, size={size})", "before the cat", is_guess=not is_rounding)
+            return proposed(fix, causes=[at(step), Cause(step.layer)])
     for one, other in ((odd, first), (first, odd)):
-        if (remedy := wrong_sides(one, other.shape[2:])) and remedy.fix:
+        if (remedy := wrong_sides(one, other.shape[2:])) and remedy.fixes:
             return remedy
-    small, large = sorted((first, odd), key=lambda operand: operand.shape[2:])
-    return Remedy(
-        f"F.interpolate({small.text}, size={large.text}.shape[2:])", (*last_change(small), *last_change(large))
-    )
+    return resampled(first, odd)
 
 
 def _ranks_differ(name: str, first: Operand, odd: Operand, dim: int | None) -> Diagnosis:
     small, large = sorted((first, odd), key=lambda operand: operand.rank)
     message = f"{name} needs tensors with equally many axes, but {first} has {first.rank} and {odd} has {odd.rank}"
-    remedy = squeezed_batch(small)
     joined = None if dim is None else dim % large.rank
+    remedy = squeezed_batch(small) or _same_rank(small, large, dim, joined)
+    return Diagnosis(f"{name}-rank", message, (first, odd), remedy, clash=None)
 
+
+def _same_rank(small: Operand, large: Operand, dim: int | None, joined: int | None) -> Remedy:
     def fits(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
         return len(shape) == len(other) and all(
             a == b or i == joined for i, (a, b) in enumerate(zip(shape, other, strict=True))
@@ -108,13 +125,25 @@ def _ranks_differ(name: str, first: Operand, odd: Operand, dim: int | None) -> D
 
     order = sorted(range(large.rank), key=lambda axis: axis != joined)
     added = [axis for axis in order if fits((*small.shape[:axis], 1, *small.shape[axis:]), large.shape)]
-    if remedy is None and large.rank > 2 and small.rank == 2 and dim in (1, -1) and large.kind == "map":
-        remedy = Remedy(f"{large.text}.flatten(1)", last_change(large)) if large.shape[0] == small.shape[0] else None
-    if remedy is None and added:
-        remedy = Remedy(f"{small.text}.unsqueeze({added[0]})", last_change(small))
-    if remedy is None and (large.rank, small.rank, joined) == (3, 2, 2) and large.shape[0] == small.shape[0]:
-        remedy = Remedy(f"{small.text}[:, None].expand(-1, {large.text}.size(1), -1)", last_change(small))
-    return Diagnosis(f"{name}-rank", message, (first, odd), remedy or Remedy(None, last_change(small)), clash=None)
+    are_samples = small.rank == 2 and large.shape[0] == small.shape[0]
+    if are_samples and dim in (1, -1) and large.kind == "map":
+        return blamed(large, wrapped(large, "$x.flatten(1)"))
+    if not added and (regrouped := _regrouped(small, large)):
+        return blamed(small, regrouped)
+    if added:
+        return blamed(small, unsqueezed(small, added[0]))
+    if are_samples and (large.rank, joined) == (3, 2):
+        return blamed(small, wrapped(small, f"$x[:, None].expand(-1, {large.text}.size(1), -1)"))
+    return blamed(small)
+
+
+def _regrouped(small: Operand, large: Operand) -> Candidate | None:
+    """If `small` has axes of `large` folded into one: the samples' own, or the leading ones."""
+    if small.rank == 2 and small.shape == (large.shape[0], math.prod(large.shape[1:])):
+        return wrapped(small, f"$x.view_as({large.text})", needs_trial=True)
+    if small.rank == 2 and small.shape[0] == math.prod(large.shape[:-1]):
+        return wrapped(small, f"$x.unflatten(0, {large.text}.shape[:-1])")
+    return None
 
 
 def _list_text(pieces: list[Operand]) -> str:
@@ -132,30 +161,35 @@ def stack(operation: Operation) -> Diagnosis | None:
     first = pieces[0]
     if odd.rank != first.rank:
         return _ranks_differ("stack", first, odd, None)
-    differing = _differing(first, odd)
-    message = (
-        f"stack needs {count(len(pieces), 'tensor')} of one shape, but {first} and {odd} differ in axis {differing[0]}"
-    )
-    listed, fix = _list_text(pieces), None
-    padded = pad_fix(listed, [piece.shape for piece in pieces])
-    is_last_batch = len(pieces) > 2 and odd is pieces[-1] and odd.shape[0] < first.shape[0]
-    if padded and (is_last_batch or role_of(first.name_at(0)) == "batch"):
-        fix = f"if they are batches: torch.cat({listed}); if they are sequences: {padded}"
-    elif padded and first.rank == 3 and {first.shape[0], odd.shape[0]} <= {1, 3, 4}:
-        fix = "convert all images to the same channels, such as RGB"
-    elif padded:
-        fix = padded if dim == 0 else padded.replace(", batch_first=True", "") if dim == 1 else None
-    elif first.rank == 3 and first.shape[0] in (1, 3) and differing[0] > 0:
-        fix = "resize, crop or pad the images to one size first"
-    elif len({axis for piece in pieces for axis in _differing(first, piece)}) == 1:
-        fix = (
-            f"pad axis {differing[0]} to one length with F.pad, or join them with torch.cat({listed}, "
-            f"dim={differing[0]})"
-        )
-    return Diagnosis(
-        "stack-size",
-        message,
-        (first, odd),
-        Remedy(fix, last_change(odd)),
-        clash=first_difference(first.shape, odd.shape),
-    )
+    axis = _differing(first, odd)[0]
+    message = f"stack needs {count(len(pieces), 'tensor')} of one shape, but {first} and {odd} differ in axis {axis}"
+    remedy = blamed(odd, *_stack_fixes(pieces, odd, dim))
+    return Diagnosis("stack-size", message, (first, odd), remedy, clash=first_difference(first.shape, odd.shape))
+
+
+def _stack_fixes(pieces: list[Operand], odd: Operand, dim: int) -> list[Candidate]:
+    first, listed = pieces[0], _list_text(pieces)
+    axis = _differing(first, odd)[0]
+
+    def instead(code: str, **traits: Any) -> Candidate:
+        return Candidate(in_words(code, listed), (ReplaceStep(HERE, code),), **traits)
+
+    if can_be_padded([piece.shape for piece in pieces]):
+        is_last_batch = len(pieces) > 2 and odd is pieces[-1] and odd.shape[0] < first.shape[0]
+        if is_last_batch or role_of(first.name_at(0)) == "batch":
+            joined = instead("$torch.cat($x)", condition="they are batches")
+            return [joined, instead(PADDED, condition="they are sequences")]
+        if first.rank == 3 and {first.shape[0], odd.shape[0]} <= {1, 3, 4}:
+            return [Candidate("convert all images to the same channels, such as RGB")]
+        ways = {0: PADDED, 1: "$nn.utils.rnn.pad_sequence($x)"}
+        return [instead(ways[dim])] if dim in ways else []
+    if first.rank == 3 and first.shape[0] in (1, 3) and axis > 0:
+        return [Candidate("resize, crop or pad the images to one size first")]
+    if len({axis for piece in pieces for axis in _differing(first, piece)}) > 1:
+        return []
+    widths = [
+        *produced_instead(odd, axis, first.shape[axis]).fixes,
+        *produced_instead(first, axis, odd.shape[axis]).fixes,
+    ]
+    padded = Candidate(f"pad axis {axis} to one length with F.pad")
+    return [padded, instead(f"$torch.cat($x, dim={axis})", condition="they belong end to end", is_guess=True), *widths]

@@ -1,12 +1,19 @@
 """What targets fit each loss."""
 
+import dataclasses
 import math
 
 from ..dims.display import as_tuple, count
+from ..findings.candidates import HERE, Candidate, Evidence, Rename, SetArgument, Wrap
 from .elementwise import broadcast_shape, mismatch_remedy, same_but_for_ones
 from .facts import BINARY_LOSSES
-from .operation import Diagnosis, Operand, Operation, Remedy, first_difference
-from .trails import last_change, squeezed_batch, wrong_sides, wrong_size
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
+from .origins import maker_of
+from .proposals import moved, replaced, squeezed, together, wrapped
+from .trails import blamed, squeezed_batch, wrong_sides, wrong_size
+
+_USUAL_IGNORE_INDEX = -100
+_FAR = 2  # a target this many times the number of classes is no class
 
 
 def _pair(operation: Operation) -> tuple[Operand, Operand]:
@@ -16,7 +23,7 @@ def _pair(operation: Operation) -> tuple[Operand, Operand]:
 
 def _different_batches(operation: Operation, x: Operand, target: Operand) -> Diagnosis:
     message = f"{operation.title} receives {count(x.shape[0], 'prediction')} but {count(target.shape[0], 'target')}"
-    remedy = wrong_size(x, 0, target.shape[0]) or wrong_size(target, 0, x.shape[0]) or Remedy(None, last_change(x))
+    remedy = wrong_size(x, 0, target.shape[0]) or wrong_size(target, 0, x.shape[0]) or blamed(x)
     return Diagnosis("loss-batch", message, (x, target), remedy, clash=(x.shape[0], target.shape[0]))
 
 
@@ -27,73 +34,108 @@ def classification(operation: Operation) -> Diagnosis | None:
         return _classes(operation, x, target)
     if target.shape == x.shape and target.dtype.is_floating_point and operation.name == "cross_entropy":
         return None
+    if x.rank == 1:
+        remedy = squeezed_batch(x) or blamed(x)
+        message = f"{operation.title} needs a score for each class, (batch, classes), but receives {x}"
+        if x.last_step and x.last_step.op in ("argmax", "max"):
+            remedy = blamed(x, replaced(x.last_step, "$x", f"pass the scores from before the {x.last_step.op}"))
+        return Diagnosis("loss-target", message, (x, target), remedy, clash=None)
     message = (
         f"{operation.title} expects a target of {as_tuple(expected)} for {x}, but receives {as_tuple(target.shape)}"
     )
-    fix = None
-    if x.rank == 1:
-        remedy = squeezed_batch(x) or Remedy(None, last_change(x))
-        message = f"{operation.title} needs a score for each class, (batch, classes), but receives {x}"
-        if x.last_step and x.last_step.op in ("argmax", "max"):
-            remedy = remedy._replace(fix=f"pass the scores from before the {x.last_step.op}")
-        return Diagnosis("loss-target", message, (x, target), remedy, clash=None)
-    if target.rank == x.rank and target.shape[1] == 1 and (target.shape[0], *target.shape[2:]) == expected:
-        fix = f"{target.text}.squeeze(1)"
-    elif target.shape == x.shape:
-        fix = f"if it is one-hot: {target.text}.argmax(dim=1)"
-    elif x.rank > 2 and x.shape[:-1] == target.shape:
-        fix = f"{x.text}.movedim(-1, 1)  # the classes go in axis 1"
-    elif x.rank > 2 and target.shape == x.shape[:1] and set(x.shape[2:]) == {1}:
-        fix = f"{x.text}.flatten(1)"
-    elif x.rank == 3 and target.shape == x.shape[:1]:
-        fix = (
-            f"{x.text}.squeeze(1)" if x.shape[1] == 1 else f"one row of scores for each sample, such as {x.text}[:, -1]"
-        )
-    elif x.rank == 2 and target.rank == 2 and target.shape[0] * target.shape[1] == x.shape[0]:
-        fix = f"{target.text}.flatten()"
-    elif x.rank == 3 and target.shape == (x.shape[0] * x.shape[1],):
-        fix = f"{x.text}.flatten(0, 1)"
-    elif target.rank and target.shape[0] != x.shape[0]:
-        return _different_batches(operation, x, target)
-    elif target.rank == x.rank - 1 > 1 and x.kind == "map":
+    if fix := _class_layout(x, target, expected):
         return Diagnosis(
-            "loss-target",
-            message,
-            (x, target),
-            _resample(x, target.shape[1:], target.text),
-            clash=first_difference(target.shape, expected),
+            "loss-target", message, (x, target), blamed(target, fix), first_difference(target.shape, expected)
         )
-    return Diagnosis(
-        "loss-target",
-        message,
-        (x, target),
-        Remedy(fix, last_change(target if fix else x)),
-        clash=first_difference(target.shape, x.shape if target.rank == x.rank and not fix else expected),
+    if target.rank and target.shape[0] != x.shape[0]:
+        return _different_batches(operation, x, target)
+    remedy = (
+        _resample(x, target.shape[1:], target.text) if target.rank == x.rank - 1 > 1 and x.kind == "map" else blamed(x)
     )
+    clash = first_difference(target.shape, x.shape if target.rank == x.rank else expected)
+    return Diagnosis("loss-target", message, (x, target), remedy, clash)
+
+
+def _class_layout(x: Operand, target: Operand, expected: tuple[int, ...]) -> Candidate | None:
+    if target.rank == x.rank and target.shape[1] == 1 and (target.shape[0], *target.shape[2:]) == expected:
+        return squeezed(target, 1)
+    if target.shape == x.shape:
+        return wrapped(target, "$x.argmax(dim=1)", condition="it is one-hot", is_guess=not set(target.values) <= {0, 1})
+    if x.rank > 2 and x.shape[:-1] == target.shape:
+        return moved(x, x.rank - 1, 1, "the classes go in axis 1")
+    if x.rank > 2 and target.shape == x.shape[:1] and set(x.shape[2:]) == {1}:
+        return wrapped(x, "$x.flatten(1)")
+    if x.rank == 3 and target.shape == x.shape[:1]:
+        last_step = wrapped(x, "$x[:, -1]", condition="the last step scores the sample", is_guess=True)
+        return squeezed(x, 1) if x.shape[1] == 1 else last_step
+    if x.rank == 2 and target.rank > 1 and math.prod(target.shape) == x.shape[0]:
+        return wrapped(target, "$x.flatten()")
+    if x.rank == 3 and target.shape == (x.shape[0] * x.shape[1],):
+        return wrapped(x, "$x.flatten(0, 1)")
+    return None
 
 
 def _resample(x: Operand, sides: tuple[int, ...], target: str) -> Remedy:
+    size = f"{target}.shape[-{len(sides)}:]"
     remedy = wrong_sides(x, sides)
-    resample = f"F.interpolate({x.text}, size={target}.shape[-{len(sides)}:])"
-    return remedy if remedy and remedy.fix else Remedy(resample, last_change(x))
+    if remedy and remedy.fixes:
+        return remedy
+    return blamed(x, wrapped(x, f"$F.interpolate($x, size={size})", is_guess=True))
 
 
 def _classes(operation: Operation, x: Operand, target: Operand) -> Diagnosis | None:
-    classes, weight = x.shape[min(1, x.rank - 1)], operation.get(2, "weight")
+    axis, weight = min(1, x.rank - 1), operation.get(2, "weight")
+    classes = x.shape[axis]
     if weight is not None and weight.shape != (classes,):
         message = f"{operation.title} has class weights of {as_tuple(weight.shape)}, but {x} scores {classes} classes"
-        return Diagnosis(
-            "loss-target", message, (x,), Remedy(None, last_change(x)), clash=first_difference(weight.shape, (classes,))
-        )
-    if target.value_range is None or target.value_range[1] < classes:
+        remedy = wrong_size(x, 1, weight.shape[0]) if axis and weight.rank == 1 else None
+        clash = first_difference(weight.shape, (classes,))
+        return Diagnosis("loss-target", message, (x,), remedy or blamed(x), clash)
+    ignored = operation.kwargs.get("ignore_index", _USUAL_IGNORE_INDEX)
+    used = [value for value in target.values if value != ignored]
+    outside = [value for value in used if not 0 <= value < classes]
+    if not outside:
         return None
-    low, high = target.value_range
-    message = f"{operation.title} receives scores for {count(classes, 'class', 'classes')}, but a target of {high}"
-    remedy = wrong_size(x, 1, high + 1) or Remedy()
-    fix = f"an output for every class, at least {high + 1}"
-    if low >= 1 and high == classes:
-        fix = f"if the labels count from 1: {target.text} - 1; if not: {fix}"
-    return Diagnosis("loss-target", message, (x, target), remedy._replace(fix=fix))
+    scored = count(classes, "class", "classes")
+    message = f"{operation.title} receives scores for {scored}, but a target of {outside[-1]}"
+    if outside[-1] < 0 or outside[0] > _FAR * classes:
+        return Diagnosis("loss-target", message, (x, target), _encoding(operation, target, classes, used, outside))
+    causes = (wrong_size(x, 1, used[-1] + 1) or Remedy()).causes
+    wider = Candidate(f"an output for every class, at least {used[-1] + 1}")
+    if used[0] >= 1 and used[-1] == classes and ignored not in target.values:
+        shifted = wrapped(target, "$x - 1", condition="the labels count from 1", is_guess=True, is_proven=True)
+        remedy = proposed(shifted, dataclasses.replace(wider, condition="not"), causes=causes)
+        return Diagnosis("loss-target", message, (x, target), remedy)
+    return Diagnosis("loss-target", message, (x, target), proposed(wider, causes=causes))
+
+
+def _encoding(operation: Operation, target: Operand, classes: int, used: list[int], outside: list[int]) -> Remedy:
+    """Targets far outside the classes are a void label, or grey levels. A wider head would only hide that."""
+    spacing = used[-1] // (classes - 1) if classes > 1 else 0
+    if spacing > 1 and used == list(range(0, used[-1] + 1, spacing)):
+        why = f"the labels are the levels {', '.join(map(str, used))}"
+        return proposed(wrapped(target, f"$x // {spacing}", why, is_proven=True))
+    if len(outside) > 1 or operation.kwargs.get("ignore_index", _USUAL_IGNORE_INDEX) != _USUAL_IGNORE_INDEX:
+        return proposed(Candidate(f"map the labels to the class numbers 0 to {classes - 1}"))
+    change = SetArgument(operation.layer or HERE, "ignore_index", None, outside[0])
+    fix = Candidate(
+        f"ignore_index={outside[0]}",
+        (change,),
+        condition=f"{outside[0]} marks what has no label",
+        is_guess=len(used) < 3,  # beside a single class, it may well be the other one
+        is_proven=True,
+    )
+    return proposed(fix)
+
+
+def not_a_scalar(operation: Operation) -> Diagnosis | None:
+    """`backward()` with no gradient."""
+    loss = operation.args[0]
+    if operation.get(1, "gradient") is not None or not isinstance(loss, Operand) or math.prod(loss.shape) == 1:
+        return None
+    message = f"backward() needs a scalar, but {loss.text} is {as_tuple(loss.shape)}"
+    fix = Candidate(f"{loss.text}.mean()", (Wrap(loss.site, "$x.mean()", is_for_good=True),))
+    return Diagnosis("loss-scalar", message, (loss,), blamed(loss, fix), clash=(math.prod(loss.shape), 1))
 
 
 def same_shape(operation: Operation) -> Diagnosis | None:
@@ -106,7 +148,9 @@ def same_shape(operation: Operation) -> Diagnosis | None:
         message = f"{operation.title} broadcasts {x} and {target} to {as_tuple(grown)}, and so compares the wrong pairs"
     remedy = squeezed_batch(x) if x.rank < target.rank else None
     if remedy is None and (fix := same_but_for_ones(target, x)):
-        remedy = Remedy(fix)
+        # Later code, such as a count of hits, may need the other side to give way.
+        other_side = proposed(same_but_for_ones(x, target)).marked(evidence=Evidence.WEAK, needs_trial=True)
+        remedy = proposed(fix, *other_side.fixes)
     if remedy is None and x.rank and target.rank and x.shape[0] != target.shape[0] and x.shape != target.shape[::-1]:
         return _different_batches(operation, x, target)
     return Diagnosis(
@@ -120,20 +164,14 @@ def same_shape(operation: Operation) -> Diagnosis | None:
 
 def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
     if x.rank == 2 and target.shape in (x.shape[:1], (x.shape[0], 1)):
-        remedy = wrong_size(x, 1, 1) or Remedy()
-        one_output = remedy.fix and remedy.fix + f", and {target.text}.unsqueeze(1)" * (target.rank == 1)
-        if operation.name in BINARY_LOSSES:
-            by_class = f"for {x.shape[1]} classes, F.cross_entropy with int targets"
-            return remedy._replace(fix=f"{by_class}; for yes or no, {one_output or 'one output'}")
-        return remedy._replace(fix=one_output)
+        return _one_target_each(operation, x, target)
     if x.rank == 3 and x.kind != "map" and target.shape in (x.shape[::2], x.shape[:1] * (x.shape[2] == 1)):
-        return Remedy(
-            f"if the target is for the last step: {x.text}[:, -1{', 0' * (target.rank == 1)}]", last_change(x)
-        )
+        code = "$x[:, -1, 0]" if target.rank == 1 else "$x[:, -1]"
+        return blamed(x, wrapped(x, code, condition="the target is for the last step", is_guess=True))
     if x.rank == target.rank > 2 and x.shape[:2] == target.shape[:2] and x.kind == "map":
         return _resample(x, target.shape[2:], target.text)
     if x.rank == 2 and target.rank > 2 and x.shape[1] == math.prod(target.shape[1:]):
-        return Remedy(f"{target.text}.flatten(1)")
+        return proposed(wrapped(target, "$x.flatten(1)"))
     differing = [axis for axis, (a, b) in enumerate(zip(x.shape, target.shape, strict=False)) if a != b]
     if (
         x.rank == target.rank
@@ -141,4 +179,24 @@ def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
         and (found := wrong_size(x, differing[0], target.shape[differing[0]]))
     ):
         return found
-    return mismatch_remedy(x, target) if x.rank == target.rank else Remedy(None, last_change(x))
+    return mismatch_remedy(x, target) if x.rank == target.rank else blamed(x)
+
+
+def _one_target_each(operation: Operation, x: Operand, target: Operand) -> Remedy:
+    """Several outputs meet one target. Whole-number targets are classes, so the loss is wrong and not the head."""
+    name = "CrossEntropyLoss" if operation.layer else "cross_entropy"
+    title = f"{'nn' if operation.layer else 'F'}.{name}, with a class number as the target"
+    by_class = Candidate(title, (Rename(operation.layer or HERE, name),), condition=f"there are {x.shape[1]} classes")
+    are_classes = not target.dtype.is_floating_point
+    if are_classes and operation.name not in BINARY_LOSSES:
+        cause = Cause(operation.layer) if operation.layer else None
+        return proposed(dataclasses.replace(by_class, condition=""), causes=filter(None, [cause]))
+    narrower = wrong_size(x, 1, 1) if maker_of(x, 1) else None
+    narrower = narrower or proposed(Candidate("one output"))
+    if target.rank == 1:
+        column = wrapped(target, "$x.unsqueeze(1)")
+        narrower = narrower._replace(fixes=tuple(together(fix, column) for fix in narrower.fixes))
+    is_open = are_classes or target.rank == 1  # class numbers that were cast to floats look the same
+    meaning = "it is yes or no" if operation.name in BINARY_LOSSES else "the target is one number"
+    remedy = narrower.marked(condition=meaning, is_guess=is_open)
+    return remedy.also(dataclasses.replace(by_class, is_guess=True) if is_open else None)

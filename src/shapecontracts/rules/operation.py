@@ -2,7 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ..dims.display import as_tuple
+from ..findings.candidates import Candidate
 from ..findings.sites import Site
 from .facts import facts_of
 
@@ -66,10 +67,13 @@ class Step(NamedTuple):
     before: Sizes = ()
     before_kind: Kind = None
     settings: Any = None  # what the rules need of its arguments: a Window, the sizes of a view, a dim
+    axes: tuple[int | None, ...] = ()  # for each axis, the one of `before` that it is; () if none has moved
+    library: Layer | None = None  # the library's model that it ran in
 
     @property
     def title(self) -> str:
-        return self.layer.name if self.layer else self.op
+        layer = self.library or self.layer
+        return layer.name if layer else self.op
 
 
 @dataclass(frozen=True)
@@ -81,9 +85,10 @@ class Operand:
     trail: tuple[Step, ...] = ()
     kind: Kind = None
     text: str = "x"  # how the user's line spells it
+    site: Site | None = None  # that expression
     slot: tuple[int | str, ...] = ()  # where it stands among that line's arguments
     is_parameter: bool = False
-    value_range: tuple[int, int] | None = None  # of indices, where reading them is free
+    values: tuple[int, ...] = ()  # the distinct ones of indices, in order, where reading them is free
 
     @property
     def rank(self) -> int:
@@ -100,8 +105,8 @@ class Operand:
     def name_at(self, axis: int) -> str | None:
         return self.names[axis] if self.names else None
 
-    def called(self, text: str) -> "Operand":
-        return dataclasses.replace(self, text=text)
+    def called(self, text: str, site: Site | None = None) -> "Operand":
+        return dataclasses.replace(self, text=text, site=site or self.site)
 
     def __str__(self) -> str:
         return f"{self.text} {as_tuple(self.shape)}"
@@ -149,7 +154,7 @@ class Cause(NamedTuple):
 
     With `layer`, the line that built it, and where its `argument` got its value. With `step`, that step's line.
     With `variable`, the line that last assigned that name or attribute, as seen from `step` or the failing line;
-    an int picks an argument of the call there.
+    an int picks an argument of the call there. With `keyword`, the one call in the failing file that passes it.
     """
 
     layer: Layer | None = None
@@ -157,13 +162,25 @@ class Cause(NamedTuple):
     step: Step | None = None
     variable: str | int | None = None
     remark: str = ""
+    keyword: str = ""
 
 
 class Remedy(NamedTuple):
-    """A fix, if one is evident, with the lines that it concerns."""
+    """The fixes that are worth a trial, with the lines that they concern."""
 
-    fix: str | None = None
+    fixes: tuple[Candidate, ...] = ()
     causes: tuple[Cause, ...] = ()
+
+    def also(self, *fixes: Candidate | None, causes: Iterable[Cause] = ()) -> "Remedy":
+        return Remedy((*self.fixes, *filter(None, fixes)), (*self.causes, *causes))
+
+    def marked(self, **traits: Any) -> "Remedy":
+        """With these fields set in each of its fixes."""
+        return self._replace(fixes=tuple(dataclasses.replace(fix, **traits) for fix in self.fixes))
+
+
+def proposed(*fixes: Candidate | None, causes: Iterable[Cause] = ()) -> Remedy:
+    return Remedy().also(*fixes, causes=causes)
 
 
 class Diagnosis(NamedTuple):

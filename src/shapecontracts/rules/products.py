@@ -1,14 +1,18 @@
 """What fits a matrix product and an einsum."""
 
+import dataclasses
 import math
 from itertools import permutations
 
 from ..dims.display import axes
+from ..findings.candidates import HERE, Candidate, Code, Evidence, Rename, SetArgument
 from .constructors import rebuilt
 from .elementwise import broadcast_shape
 from .facts import RESHAPES, TRANSPOSES
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash
-from .trails import at, last_change, squeezed_batch
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash, proposed
+from .origins import produced_instead
+from .proposals import replaced, unsqueezed, wrapped
+from .trails import at, blamed, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
@@ -35,12 +39,12 @@ def product(operation: Operation) -> Diagnosis | None:
     leading = left.shape[:-2], right.shape[:-2]
     if broadcast_shape(*leading) is None or (name == "bmm" and leading[0] != leading[1]):
         message = f"cannot multiply {left} by {right}: the axes before the last two differ"
-        fix = "torch.matmul in place of bmm, which does not broadcast" if broadcast_shape(*leading) else None
+        fix = Candidate("torch.matmul in place of bmm, which does not broadcast", (Rename(HERE, "matmul"),))
         return Diagnosis(
             "matmul-size",
             message,
             (left, right),
-            Remedy(fix, (*last_change(left), *last_change(right))),
+            blamed(left, fix if broadcast_shape(*leading) else None).also(causes=last_change(right)),
             clash=first_clash(*leading),
         )
     return None
@@ -51,39 +55,46 @@ def _wrong_ranks(name: str, left: Operand, right: Operand) -> Diagnosis:
     message = f"{name} needs tensors with {wanted} axes, but receives {left} and {right}"
     remedy = squeezed_batch(min(left, right, key=lambda operand: operand.rank))
     if name == "bmm" and (left.rank, right.rank) == (3, 2) and right.shape == left.shape[::2]:
-        remedy = remedy or Remedy(f"{right.text}.unsqueeze(2)")
+        remedy = remedy or proposed(unsqueezed(right, 2))
     if name == "bmm" and (left.rank, right.rank) == (2, 3) and left.shape == right.shape[:2]:
-        remedy = remedy or Remedy(f"{left.text}.unsqueeze(1)")
+        remedy = remedy or proposed(unsqueezed(left, 1))
     if min(left.rank, right.rank) and left.shape[-1] == right.shape[-min(2, right.rank)]:
-        remedy = remedy or Remedy(f"{left.text} @ {right.text}, which takes any number of axes")
+        title = f"{left.text} @ {right.text}, which takes any number of axes"
+        remedy = remedy or proposed(Candidate(title, (Rename(HERE, "matmul"),)))
     return Diagnosis("matmul-rank", message, (left, right), remedy, clash=None)
 
 
-def _transposed(operand: Operand) -> str:
-    return f"{operand.text}.T" if operand.rank == 2 else f"{operand.text}.transpose(-2, -1)"
+def _transposed(operand: Operand) -> Candidate:
+    return wrapped(operand, "$x.T" if operand.rank == 2 else "$x.transpose(-2, -1)")
 
 
 def _inner_remedy(left: Operand, right: Operand) -> Remedy:
     step = right.last_step
     if step and step.op in TRANSPOSES - {"permute"} and step.before[-2:-1] == left.shape[-1:]:
-        return Remedy("remove the transpose of the second tensor", (at(step),))
+        return proposed(replaced(step, "$x", "remove the transpose of the second tensor"), causes=[at(step)])
     if left.rank == 3 and right.shape == left.shape[::2]:
-        return Remedy(f"for one vector a sample: {left.text} @ {right.text}.unsqueeze(-1)")
+        return proposed(unsqueezed(right, -1, "one vector for each sample"))
     fixes = []
     if right.rank > 1 and left.shape[-1] == right.shape[-1]:
-        fixes.append(f"{left.text} @ {_transposed(right)}")
+        fixes.append(_transposed(right))
     if left.rank > 1 and left.shape[-2] == right.shape[-min(2, right.rank)]:
-        fixes.append(f"{_transposed(left)} @ {right.text}")
+        # Scores of queries against keys transpose the second, so the first has to prove itself.
+        fixes.append(dataclasses.replace(_transposed(left), evidence=Evidence.WEAK, needs_trial=True))
     if fixes:
-        return Remedy(", or ".join(fixes), sized_by(right)[: right.is_parameter])
+        return proposed(*fixes, causes=sized_by(right) if right.is_parameter else ())
     causes = sized_by(right)
     is_made_here = bool(causes) and (causes[0].layer or causes[0].variable)
     axis = max(0, right.rank - 2)
-    fix = f"make axis {axis} of {right.text} {left.shape[-1]} long" if is_made_here else None
+    fix = Candidate(f"make axis {axis} of {right.text} {left.shape[-1]} long") if is_made_here else None
     layer = causes[0].layer if causes else None
     if layer and step and step.op in RESHAPES and step.before[-1] == math.prod(right.shape[-2:]):
-        fix = f"{fix}: {rebuilt(layer, out_features=left.shape[-1] * right.shape[-1]).fix}"
-    return Remedy(fix, causes)
+        factors = left.shape[-1], right.shape[-1]
+        return Remedy(rebuilt(layer, factors, out_features=math.prod(factors)).fixes, causes)
+    widths = (
+        *produced_instead(right, axis, left.shape[-1]).fixes,
+        *produced_instead(left, -1, right.shape[axis]).fixes,
+    )
+    return proposed(fix, *widths, causes=causes)
 
 
 def einsum(operation: Operation) -> Diagnosis | None:
@@ -99,9 +110,7 @@ def einsum(operation: Operation) -> Diagnosis | None:
         letters = len(term.replace("...", ""))
         if operand.rank < letters or (operand.rank > letters and "..." not in term):
             message = f"einsum {equation!r} gives {term!r} to {operand}, which has {axes(operand.rank)}"
-            return Diagnosis(
-                "einsum", message, (operand,), squeezed_batch(operand) or Remedy(None, last_change(operand)), clash=None
-            )
+            return Diagnosis("einsum", message, (operand,), squeezed_batch(operand) or blamed(operand), clash=None)
     clash = _clash(terms, operands)
     if clash is None:
         return None
@@ -110,16 +119,17 @@ def einsum(operation: Operation) -> Diagnosis | None:
     term = terms[other]
     orders = {"".join(order) for order in permutations(term)} if len(term) <= 5 and "." not in term else set()
     working = [order for order in orders if not _clash([*terms[:other], order, *terms[other + 1 :]], operands)]
-    fix = (
-        f"write {working[0]!r} for {operands[other].text}, the order that its axes are in"
-        if len(working) == 1
-        else None
-    )
+    fix = None
+    if len(working) == 1:
+        inputs = ",".join([*terms[:other], working[0], *terms[other + 1 :]])
+        reordered = "".join((inputs, *equation.replace(" ", "").partition("->")[1:]))
+        title = f"write {working[0]!r} for {operands[other].text}, the order that its axes are in"
+        fix = Candidate(title, (SetArgument(HERE, "", 0, Code(f'"{reordered}"')),))
     return Diagnosis(
         "einsum",
         message,
         (operands[one], operands[other]),
-        Remedy(fix, sized_by(operands[other])),
+        proposed(fix, causes=sized_by(operands[other])),
         clash=(size, other_size),
     )
 

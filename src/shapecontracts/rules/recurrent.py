@@ -5,9 +5,14 @@ from typing import Any
 from torch import nn
 
 from ..dims.display import as_tuple, count, role_of
+from ..findings.candidates import Candidate, Code, Evidence, SetArgument
 from .constructors import built_here, rebuilt, resized
-from .operation import Cause, Diagnosis, Operand, Operation, Remedy, Sizes, first_difference
-from .trails import last_change, squeezed_batch
+from .facts import facts_of
+from .linear import misplaced_features
+from .operation import Cause, Diagnosis, Operand, Operation, Remedy, Sizes, first_difference, proposed
+from .origins import counts_positions, flattened_axes, produced_instead
+from .proposals import moved, squeezed, unsqueezed
+from .trails import STRONG, blamed, last_change, squeezed_batch
 
 
 def recurrent(operation: Operation) -> Diagnosis | None:
@@ -25,7 +30,7 @@ def recurrent(operation: Operation) -> Diagnosis | None:
             "rnn-size",
             message,
             (x,),
-            Remedy(f"{x.text}.squeeze({stray[0]})" if fits else None, last_change(x)),
+            blamed(x, squeezed(x, stray[0]) if fits else None),
             clash=None,
         )
     if x.shape[-1] != module.input_size:
@@ -45,22 +50,22 @@ def recurrent(operation: Operation) -> Diagnosis | None:
 
 def _input_remedy(operation: Operation, x: Operand, size: int, rank: int) -> Remedy:
     if size == 1 and x.rank == rank - 1:
-        return built_here(operation, f"{x.text}.unsqueeze(-1)  # one feature at each step")
-    remedy = resized(operation, input_size=x.shape[-1])
+        return built_here(operation, unsqueezed(x, -1, "one feature at each step"))
+    if misplaced := misplaced_features(x, size, x.rank - 1):
+        return misplaced.also(causes=built_here(operation).causes)
+    remedy = resized(operation, flattened_axes(x, -1), input_size=x.shape[-1]).marked(is_guess=counts_positions(x, -1))
     if x.rank == 3 and x.shape[1] == size:
-        swap = f"{x.text}.transpose(1, 2)"
-        fix = f"{swap}  # the features go last" if x.kind == "map" else f"if axis 1 holds the features: {swap}"
-        return remedy._replace(fix=fix if x.kind == "map" or not remedy.fix else f"{fix}; if not: {remedy.fix}")
-    return remedy._replace(causes=(*remedy.causes, *last_change(x)))
+        swap = moved(x, 1, 2, condition="axis 1 holds the features", evidence=STRONG)
+        return proposed(swap, *remedy.fixes, causes=remedy.causes)
+    return remedy.also(*produced_instead(x, -1, size).fixes, causes=last_change(x))
 
 
 def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnosis | None:
     is_pair = isinstance(state, tuple | list)
     if is_pair != isinstance(module, nn.LSTM | nn.LSTMCell):
         wants, fix = ("one tensor", "pass h alone") if is_pair else ("a pair (h, c)", "pass (h, c), two tensors")
-        return Diagnosis(
-            "rnn-state", f"{operation.title} takes its state as {wants}", (x,), built_here(operation, fix), clash=None
-        )
+        message = f"{operation.title} takes its state as {wants}"
+        return Diagnosis("rnn-state", message, (x,), built_here(operation, Candidate(fix)), clash=None)
     for index, part in enumerate(state if is_pair else [state]):
         width = (0 if index else getattr(module, "proj_size", 0)) or module.hidden_size
         expected = (*_leading_sizes(module, x), width)
@@ -87,16 +92,33 @@ def _leading_sizes(module: Any, x: Operand) -> Sizes:
 
 def _state_remedy(operation: Operation, module: Any, x: Operand, state: Operand, expected: Sizes) -> Remedy:
     made = (*last_change(state), Cause(operation.layer))
-    if state.rank == x.rank + 1 == 3:
-        return squeezed_batch(x) or Remedy(
-            f"give {x.text} its missing axis: it is taken as one sequence", last_change(x)
-        )
+    if state.shape == (1, *expected) and isinstance(module, nn.RNNCellBase):
+        return proposed(squeezed(state, 0), causes=made)
+    if state.rank == x.rank + 1 == 3 and isinstance(module, nn.RNNBase):
+        missing = Candidate(f"give {x.text} its missing axis: it is taken as one sequence")
+        return squeezed_batch(x) or blamed(x, missing)
+    if (1, *state.shape) == expected:
+        return proposed(unsqueezed(state, 0, "one row for the layer"), causes=made)
     if state.rank != 3 or len(expected) != 3:
-        return Remedy(f"make the state {as_tuple(expected)}", made)
+        return proposed(Candidate(f"make the state {as_tuple(expected)}"), causes=made)
     batch_axis = 0 if module.batch_first else 1
     only_batch_differs = state.shape[::2] == expected[::2]
     if only_batch_differs and state.shape[1] == x.shape[1 - batch_axis] and role_of(x.name_at(batch_axis)) != "batch":
         if not module.batch_first or role_of(x.name_at(1)) == "batch":
-            return rebuilt(operation.layer, batch_first=not module.batch_first)
+            return rebuilt(operation.layer, batch_first=not module.batch_first).marked(evidence=STRONG)
     rows = "2 * num_layers" if module.bidirectional else "num_layers"
-    return Remedy(f"make the state {as_tuple(expected)}: ({rows}, {x.text}.size({batch_axis}), hidden_size)", made)
+    title = f"make the state {as_tuple(expected)}: ({rows}, {x.text}.size({batch_axis}), hidden_size)"
+    changes = _resized_state(state, expected, f"{x.text}.size({batch_axis})")
+    return proposed(Candidate(title, changes, STRONG if only_batch_differs else Evidence.USUAL), causes=made)
+
+
+def _resized_state(state: Operand, expected: Sizes, batch: str) -> tuple[SetArgument, ...]:
+    """For a state that comes straight from `zeros(rows, batch, width)`."""
+    step = state.last_step
+    if step is None or facts_of(step.op).family != "factory":
+        return ()
+    changes = []
+    for axis, (size, wanted) in enumerate(zip(state.shape, expected, strict=True)):
+        if size != wanted:
+            changes.append(SetArgument(step, "", axis, Code(batch) if axis == 1 else wanted, size))
+    return tuple(changes)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dims.display import as_tuple, axes
+from ..findings.candidates import HERE, Candidate, Code, Rename, ReplaceStep, SetArgument, Wrap
 from .facts import TRANSPOSES, Trait, facts_of
-from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes
-from .trails import last_change, squeezed_batch, wrong_size
+from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes, proposed
+from .origins import produced_instead
+from .proposals import in_words
+from .trails import STRONG, blamed, squeezed_batch, wrong_size
 
 
 def requested_sizes(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, ...] | None:
@@ -33,7 +36,7 @@ def reshape(operation: Operation) -> Diagnosis | None:
             "view-strides",
             message,
             (x,),
-            Remedy(".reshape(...) in place of .view(...)", last_change(x)),
+            blamed(x, Candidate(".reshape(...) in place of .view(...)", (Rename(HERE, "reshape"),))),
             clash=None if is_transposed else UNTOLD,
         )
     held = f"no multiple of {fixed}" if -1 in sizes else f"not {fixed}"
@@ -55,15 +58,29 @@ def _clash(shape: Sizes, sizes: Sizes) -> Clash:
 def _remedy(x: Operand, sizes: tuple[int, ...]) -> Remedy:
     per_sample = math.prod(x.shape[1:])
     kept = next((axis for axis, (a, b) in enumerate(zip(x.shape, sizes, strict=False)) if a != b and b != -1), 0)
-    if x.rank > 1 and sizes and sizes[0] != x.shape[0] and math.prod(sizes[1:]) == per_sample:
-        return Remedy(f"{x.text}.size(0) or -1 in place of the batch size {sizes[0]}, as this batch holds {x.shape[0]}")
+    keeps_samples = math.prod(sizes[1:]) == per_sample or sizes[1:] == (-1,)
+    if x.rank > 1 and sizes and sizes[0] != x.shape[0] and keeps_samples:
+        return proposed(_own_batch_size(x, sizes))
     if len(sizes) == 2 and x.rank > 1 and sizes[0] in (-1, x.shape[0]):
-        return Remedy(f"{x.text}.flatten(1), and {per_sample} inputs for the Linear after it", last_change(x))
+        title = f"{x.text}.flatten(1), and {per_sample} inputs for the Linear after it"
+        return blamed(x, Candidate(title, (ReplaceStep(HERE, "$x.flatten(1)"),)))
     if kept == x.rank - 1 and len(sizes) >= kept + 2 and (remedy := _uneven_heads(x, sizes[kept:])):
         return remedy
     if x.rank == 2 and len(sizes) > 2 and sizes[0] in (-1, x.shape[0]) and -1 not in sizes[1:]:
-        return wrong_size(x, 1, math.prod(sizes[1:])) or Remedy(None, last_change(x))
-    return Remedy(None, last_change(x))
+        return wrong_size(x, 1, math.prod(sizes[1:])) or blamed(x)
+    return blamed(x, *_other_width(x, sizes))
+
+
+def _own_batch_size(x: Operand, sizes: Sizes) -> Candidate:
+    title = f"{x.text}.size(0) or -1 in place of the batch size {sizes[0]}, as this batch holds {x.shape[0]}"
+    own = Code(f"{x.text}.size(0)") if -1 in sizes else Code("-1")
+    return Candidate(title, (SetArgument(HERE, "", 0, own, follows_tensor=True),), STRONG)
+
+
+def _other_width(x: Operand, sizes: Sizes) -> tuple[Candidate, ...]:
+    """The layer before may give too many or too few features."""
+    width, remainder = divmod(math.prod(sizes), math.prod(x.shape[:-1]) or 1)
+    return produced_instead(x, -1, width).fixes if x.rank and width > 0 and not remainder else ()
 
 
 def _uneven_heads(x: Operand, parts: tuple[int, ...]) -> Remedy | None:
@@ -78,7 +95,8 @@ def _uneven_heads(x: Operand, parts: tuple[int, ...]) -> Remedy | None:
         Cause(variable=-2, remark=f"the number of heads, {heads}, is set here"),
         Cause(layer, "out_features", remark=f"the width, {width}, is set here"),
     )
-    return Remedy(f"make the heads divide the width: {fewer} heads, or a width of {-(-width // heads) * heads}", causes)
+    title = f"make the heads divide the width: {fewer} heads, or a width of {-(-width // heads) * heads}"
+    return proposed(Candidate(title), causes=causes)
 
 
 def missing_axis(operation: Operation) -> Diagnosis | None:
@@ -99,7 +117,25 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
         clash = wrong[0], x.rank - 1
     else:
         return None
-    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or Remedy(None, last_change(x)), clash=clash)
+    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or blamed(x), clash=clash)
+
+
+def unpacked(operation: Operation) -> Diagnosis:
+    """`b, c, h, w = x.shape`, given the tensor and the number of variables."""
+    x, wanted = operation.args
+    message = f"this line unpacks {wanted} sizes, but the tensor {as_tuple(x.shape)} has {axes(x.rank)}"
+    ones = [axis for axis in range(1, x.rank) if x.shape[axis] == 1]
+    codes = {}
+    if wanted == x.rank + 1:
+        codes = {"it is one sample": "$x.unsqueeze(0)", "it lacks an axis of size 1 after the batch": "$x.unsqueeze(1)"}
+    elif wanted == x.rank - 1 and ones:
+        codes = {"": f"$x.squeeze({ones[0]})"}
+    fixes = [
+        Candidate(in_words(code, x.text), (Wrap(x.site, code, is_for_good=True),), condition=condition)
+        for condition, code in codes.items()
+    ]
+    remedy = squeezed_batch(x) if wanted > x.rank else None
+    return Diagnosis("no-such-axis", message, (x,), remedy or blamed(x, *fixes), clash=None)
 
 
 def _is_whole(value: object) -> bool:

@@ -4,12 +4,19 @@ import math
 from itertools import pairwise
 
 from ..dims.display import as_tuple, role_of
-from .constructors import rebuilt
-from .elementwise import broadcast_shape, indexed
-from .facts import REDUCTIONS
+from ..findings.candidates import HERE, Candidate, ReplaceStep, SetArgument
+from .constructors import built_here, rebuilt
+from .elementwise import broadcast_shape, indexed, kept_axes
+from .facts import REDUCTIONS, RESHAPES
 from .losses import same_shape
-from .operation import Cause, Diagnosis, Kind, Operand, Operation, Remedy, Sizes
-from .trails import at, folded_batch
+from .operation import Cause, Diagnosis, Kind, Operand, Operation, Sizes, proposed
+from .origins import maker_of
+from .proposals import in_words, move_code, replaced, squeezed, wrapped
+from .trails import STRONG, blamed, folded_batch
+
+_PICK_A_CLASS = ("argmax", "argmin", "max", "min")
+_WEIGH = ("mul", "multiply", "div", "divide", "truediv")
+_SMALLEST_SIDE = 5
 
 
 def outer_broadcast(one: Operand, other: Operand) -> Diagnosis | None:
@@ -22,7 +29,96 @@ def outer_broadcast(one: Operand, other: Operand) -> Diagnosis | None:
     size = row.shape[0]
     message = f"{column} meets {row}, which pairs everything with everything in a ({size}, {size}) result"
     cause = Cause(variable=column.text, remark=f"{column.text} becomes a column here")
-    return Diagnosis("broadcast", message, (one, other), Remedy(f"{column.text}.squeeze(1)", (cause,)), clash=None)
+    return Diagnosis("broadcast", message, (one, other), proposed(squeezed(column, 1), causes=[cause]), clash=None)
+
+
+def batch_against_itself(operation: Operation) -> Diagnosis | None:
+    """Two tensors that both start with the batch axis, of which one has further axes of size 1."""
+    one, other = operation.operands()[:2]
+    small, large = sorted((one, other), key=lambda operand: operand.rank)
+    extra, grown = large.rank - small.rank, broadcast_shape(one.shape, other.shape)
+    if not small.rank or not extra or grown is None or not small.shape[0] == large.shape[0] > 1 == large.shape[extra]:
+        return None
+    made_by = [operand.last_step.op if operand.last_step else "" for operand in (small, large)]
+    if operation.name in ("eq", "ne") and made_by[1] in _PICK_A_CLASS and made_by[0] not in _PICK_A_CLASS:
+        fixes = _without_kept_axis(large) if large.shape == (small.shape[0], 1, *small.shape[1:]) else []
+    elif operation.name in _WEIGH and made_by[0] in REDUCTIONS and small.rank == 1 and large.shape[1:] == (1,) * extra:
+        if extra < 2:  # a column and a row make an outer product
+            return None
+        fixes = [wrapped(large, "$x.flatten()")]
+    else:
+        return None
+    message = f"{large} meets {small}, which sets the batch axis against itself in a {as_tuple(grown)} result"
+    return Diagnosis("broadcast", message, (one, other), blamed(large, *fixes), clash=None)
+
+
+def _without_kept_axis(classes: Operand) -> list[Candidate]:
+    """Another line may need that axis."""
+    step = classes.trail[-1]
+    if not step.op.startswith("arg"):
+        return [squeezed(classes, 1)]
+    own = replaced(step, f"$x.{step.op}(dim=1)", f"{step.op} without keepdim", evidence=STRONG)
+    return [own, squeezed(classes, 1, needs_trial=True)]
+
+
+def softmax_dim(operation: Operation) -> int | None:
+    x, dim = operation.operands()[0], operation.get(1, "dim")
+    return dim % x.rank if isinstance(dim, int) and x.rank else None
+
+
+def softmax_of_one(operation: Operation) -> Diagnosis | None:
+    """Over a layer's single output. An axis that the data has made 1 long, such as a first token's, is no mistake."""
+    x, dim = operation.operands()[0], softmax_dim(operation)
+    maker = maker_of(x, dim) if dim is not None and x.shape[dim] == 1 else None
+    if dim is None or maker is None or maker.layer is None:
+        return None
+    always = 1 if operation.name == "softmax" else 0
+    message = f"{operation.title} runs over axis {dim} of {x}, which has size 1, so every result is {always}"
+    if x.rank == 3 and x.shape[1] > 1 and dim == 2:
+        fix = _other_softmax_dim(operation, 1, "over the positions")
+    else:
+        fix = Candidate("a sigmoid for yes or no, or one output for each class")
+    return Diagnosis("softmax-axis", message, (x,), proposed(fix, causes=[Cause(maker.layer)]), clash=None)
+
+
+def softmax_over_batch(operation: Operation) -> Diagnosis | None:
+    """It only counts once a row of the result is read as one sample's probabilities."""
+    x = operation.operands()[0]
+    if x.rank != 2 or min(x.shape) < 2 or softmax_dim(operation) != 0 or not x.last_step or x.last_step.op != "linear":
+        return None
+    message = f"{operation.title} runs over axis 0 of {x}, the batch, so a sample's probabilities don't add up to 1"
+    remedy = built_here(operation, _other_softmax_dim(operation, -1, "over the classes"))
+    return Diagnosis("softmax-axis", message, (x,), remedy, clash=None)
+
+
+def _other_softmax_dim(operation: Operation, dim: int, why: str) -> Candidate:
+    change = SetArgument(operation.layer or HERE, "dim", 0, dim, follows_tensor=operation.layer is None)
+    return Candidate(f"dim={dim}, {why}", (change,))
+
+
+def channels_moved(before: Sizes, after: Sizes) -> tuple[int, int] | None:
+    """From where to where, if the second shape is the first with an image's channels at the other end."""
+    if len(before) != len(after) or len(before) not in (3, 4) or before[:-3] != after[:-3] or before == after:
+        return None
+    first, last = len(before) - 3, len(before) - 1
+    for source, place in ((first, last), (last, first)):
+        sizes = list(before)
+        sizes.insert(place, sizes.pop(source))
+        sides = sorted(before[-3:])[1:]
+        if tuple(sizes) == after and before[source] in (3, 4) and sides[0] >= _SMALLEST_SIDE:
+            return source, place
+    return None
+
+
+def scrambled_image(x: Operand, after: Sizes) -> Diagnosis | None:
+    """A tensor that was itself given its axes by a reshape, or by a Linear, has no pixels to keep together."""
+    moves, step = channels_moved(x.shape, after), x.last_step
+    if moves is None or (step is not None and step.op in (*RESHAPES, "unflatten", "linear", "matmul")):
+        return None
+    code = move_code(x.rank, *moves)
+    message = f"reshaping the image {x} to {as_tuple(after)} scrambles its pixels, as a reshape moves no axis"
+    fix = Candidate(in_words(code, x.text), (ReplaceStep(HERE, code),))
+    return Diagnosis("reshape-image", message, (x,), proposed(fix), clash=None)
 
 
 def names_misaligned(one: Operand, other: Operand) -> Diagnosis | None:
@@ -37,14 +133,14 @@ def names_misaligned(one: Operand, other: Operand) -> Diagnosis | None:
             )
             step = small.last_step
             if step and step.op in REDUCTIONS and len(step.before) == large.rank:
-                reduction = step.op.removeprefix("linalg_")
-                return Diagnosis(
-                    "broadcast", message, (one, other), Remedy(f"{reduction}(..., keepdim=True)", (at(step),))
-                )
+                return Diagnosis("broadcast", message, (one, other), kept_axes(step))
             positions = tuple(large.names.index(n) for n in small.names if n and n in large.names)
             in_order = len(positions) == small.rank and list(positions) == sorted(set(positions))
             return Diagnosis(
-                "broadcast", message, (one, other), Remedy(indexed(small, positions, large.rank) if in_order else None)
+                "broadcast",
+                message,
+                (one, other),
+                proposed(indexed(small, positions, large.rank) if in_order else None),
             )
     return None
 
@@ -67,7 +163,9 @@ def batch_as_time(operation: Operation) -> Diagnosis | None:
     if role_of(x.name_at(axis)) != "batch" or x.shape[axis] < 2:
         return None
     message = f"{operation.title} takes axis {axis} as the sequence, but that is the {x.name_at(axis)} axis of {x}"
-    remedy = rebuilt(operation.layer, batch_first=not module.batch_first) if x.rank == 3 else None
+    remedy = (
+        rebuilt(operation.layer, batch_first=not module.batch_first).marked(evidence=STRONG) if x.rank == 3 else None
+    )
     return Diagnosis("rnn-axis", message, (x,), remedy, clash=None)
 
 
@@ -80,9 +178,9 @@ def merges_heads_unmoved(before: Sizes, after: Sizes) -> bool:
 
 def merged_heads(x: Operand, after: Sizes) -> Diagnosis:
     message = f"reshaping attention's output {as_tuple(x.shape)} to {as_tuple(after)} mixes heads with positions"
-    split = "" if x.rank == 4 else f".unflatten(0, ({after[0]}, -1))"
-    fix = f"{x.text}{split}.transpose(1, 2).reshape(...)  # the heads go behind the sequence axis first"
-    return Diagnosis("merged-heads", message, (x,), Remedy(fix), clash=None)
+    split = "" if x.rank == 4 else f".unflatten(0, (-1, {after[2] // x.shape[2]}))"
+    fix = wrapped(x, f"$x{split}.transpose(1, 2)", "the heads go behind the sequence axis first")
+    return Diagnosis("merged-heads", message, (x,), proposed(fix), clash=None)
 
 
 def cuts_across_samples(before: Sizes, kind: Kind, sizes: Sizes) -> bool:

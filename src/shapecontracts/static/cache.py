@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..findings.finding import Finding, Note, Place
+from ..findings.finding import Edit, Finding, Fix, Note, Place
 from .installed import LIBRARIES
 from .report import Coverage, Loss, Report
 
@@ -67,11 +67,17 @@ class Cache:
             os.replace(file.name, self._file(path))
 
 
+def _finding(fields: dict[str, Any]) -> Finding:
+    fixes = tuple(
+        Fix(fix["title"], tuple(Edit(**edit) for edit in fix["edits"]), fix["is_sure"], tuple(fix["diff"]))
+        for fix in fields["fixes"]
+    )
+    notes = tuple(map(Note._make, fields["notes"]))
+    return dataclasses.replace(Finding(**fields), details=tuple(fields["details"]), notes=notes, fixes=fixes)
+
+
 def _report(entry: dict[str, Any]) -> Report:
-    findings = [
-        Finding(**fields | {"details": tuple(fields["details"]), "notes": tuple(map(Note._make, fields["notes"]))})
-        for fields in entry["findings"]
-    ]
+    findings = list(map(_finding, entry["findings"]))
     coverage = [
         Coverage(name, kind, Place(*place), extent, is_annotated, loss and Loss(Place(*loss[0]), *loss[1:]))
         for name, kind, place, extent, is_annotated, loss in entry["coverage"]

@@ -42,13 +42,14 @@ def is_librarys(layer: nn.Module) -> bool:
 def call_layer(run: "Run", layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
     run.layers_met.append(layer)
     attached = [entry for slot in ("_sc_attached", "_sc_dims") if type(entry := vars(layer).get(slot)) is tuple]
+    attached = [entry for entry in attached if isinstance(entry[0], str)]  # or two branches have attached others
     contracts = [call for entry in attached if (call := _enter_attached(run, layer, args, kwargs, *entry))]
     result = run.memo.call(layer, args, kwargs, lambda: _forward(run, layer, args, kwargs))
     dims = vars(layer).get("_sc_dims")
     declares_first_item = type(result) is tuple and dims is not None and "," not in dims[0].partition("->")[2]
     for contract in contracts:
         declared = result[0] if declares_first_item else result
-        contract.check_result(declared, "result")
+        contract.check_result(declared)
         named = contract.leave(declared)
         result = result if declares_first_item else named
     return result
@@ -65,7 +66,7 @@ def _enter_attached(run: "Run", layer: nn.Module, args: Args, kwargs: Kwargs, *a
     if plan is None:
         return None
     call = DeclaredCall(run, plan, dict(zip(parameters, [layer, *args], strict=False)) | kwargs, place)
-    call.enter(run.argument_texts(list(parameters)[1:]))
+    call.enter(run.written_arguments(list(parameters)[1:]))
     return call
 
 

@@ -5,9 +5,10 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..diagnose.calls import unwatched
+from ..findings.drafts import Draft, untried
 from ..findings.faults import guard
 from ..findings.finding import Finding, Note, Place, Span, finding_at
 from ..findings.ignores import is_ignored
@@ -36,22 +37,28 @@ _PATIENCE_WITH_A_FUNCTION = 100_000
 _PATIENCE_WITH_A_LARGE_FILE = 20_000  # for each further function, once its functions have taken their patience once
 _MAKES_TENSORS = re.compile(r"\b(?:randn?|randint|zeros|ones|empty|full|arange|tensor|eye|linspace|reveal_shape)\(")
 _USES_TENSORS = re.compile(r"\b(?:torch|Tensor|nn|F|forward)\b")
+_POSITION = ("path", "line", "source", "column", "end_line", "end_column")
 _NOT_REVEALED = 1000  # deeper than any call, so that a known shape wins
+
+# Tries a draft's fixes, given the line that fails and what was started to get there.
+Mend = Callable[[Draft, Place, Project, Source, Entry], Finding]
 
 
 @functools.cache
-def _fakes() -> Fakes:
+def fakes() -> Fakes:
     """One family for the process, so that a library's model is built once."""
     return Fakes(with_constants=False)
 
 
-def check_source(project: Project, source: Source, report: Report, with_shapes: bool) -> None:
+def check_source(project: Project, source: Source, report: Report, with_shapes: bool, mend: Mend | None) -> None:
     with unwatched():
-        _FileCheck(project, source, report, with_shapes).fill_report()
+        _FileCheck(project, source, report, with_shapes, mend).fill_report()
 
 
 class _FileCheck:
-    def __init__(self, project: Project, source: Source, report: Report, with_shapes: bool) -> None:
+    def __init__(self, project: Project, source: Source, report: Report, with_shapes: bool, mend: Mend | None) -> None:
+        self.mend = mend
+        self.entries: dict[Place, Entry] = {}  # the one that has led to each failing line
         self.project, self.source, self.report, self.with_shapes = project, source, report, with_shapes
         self.findings: dict[tuple[int, str], tuple[Finding, Place]] = {}
         self.reveals: dict[int, tuple[int, Finding]] = {}
@@ -76,11 +83,17 @@ class _FileCheck:
         found = [*self.findings.values(), *((finding, None) for _, finding in self.reveals.values())]
         for finding, root in sorted(found, key=lambda pair: pair[0].line):
             if not is_ignored(finding):
-                self.report.add(finding, root)
+                self.report.add(self._mended(finding, root), root)
         self.report.coverage += filter(None, [self._script_coverage(), *map(self._coverage, entries)])
         elsewhere = (run for runs in self.progress.values() for run in runs if run.source is not self.source)
         places = {Place(run.source.path, getattr(run.node, "lineno", 0)) for run in elsewhere if _is_full(run)}
         self.report.followed_elsewhere += sorted(places)
+
+    def _mended(self, finding: Finding, root: Place | None) -> Finding:
+        if self.mend and isinstance(finding, Draft) and root is not None and root in self.entries:
+            with guard(root, "the fix", self.report.add):
+                return self.mend(finding, root, self.project, self.source, self.entries[root])
+        return untried(finding)
 
     def _guard(self, entry: Entry) -> contextlib.AbstractContextManager[None]:
         what = "the module's own code" if entry.node is None else f"`{entry.name}`"
@@ -88,7 +101,7 @@ class _FileCheck:
 
     def _read_declarations(self, entries: list[Entry]) -> None:
         """Reports malformed ones, and notes the functions that have any."""
-        run = Run(self.project, self.source, Probe(0, World()), _fakes())
+        run = Run(self.project, self.source, Probe(0, World()), fakes())
         with run.prepared():
             with self._guard(Entry()), contextlib.suppress(OverBudget, TooLarge):
                 for finding in malformed_strings(run):
@@ -150,7 +163,7 @@ class _FileCheck:
         runs: dict[int, Run] = {}
 
         def run_once(probe: Probe) -> Outcome:
-            run = Run(self.project, self.source, probe, _fakes())
+            run = Run(self.project, self.source, probe, fakes())
             start(run, entry)
             self.steps += run.outcome.steps if entry.node else 0
             runs[id(run.outcome)] = run
@@ -176,7 +189,7 @@ class _FileCheck:
                 self._keep(finding)
         forgetful = World(forgets_defaults=True, refused_defaults=search.world.refused_defaults)
         for bug in self._real_bugs(entry, search, Search(run_once, forgetful, patience)):
-            self._keep_bug(bug)
+            self._keep_bug(bug, entry)
         if first.reveals:
             self._keep_reveals(each_probe(World()))
             self._keep_reveals(each_probe(search.world))
@@ -197,7 +210,7 @@ class _FileCheck:
     def _keep(self, finding: Finding, root: Place | None = None) -> None:
         self.findings.setdefault((finding.line, finding.severity), (finding, root or Place(finding.path, finding.line)))
 
-    def _keep_bug(self, bug: Bug) -> None:
+    def _keep_bug(self, bug: Bug, entry: Entry) -> None:
         """A failure in another file is this file's finding, since it is this file's sizes that don't fit."""
         finding = worded(bug.versions, bug.probes)
         if finding is None or is_ignored(finding):
@@ -207,8 +220,9 @@ class _FileCheck:
             return
         if finding.path != self.source.path:
             notes = (Note(*root, "it goes wrong here"), *finding.notes)[:2]
-            home = finding_at(bug.versions[0].home.span(), finding.rule, finding.message, severity=finding.severity)
-            finding = dataclasses.replace(home, details=finding.details, notes=notes, fix=finding.fix)
+            home = vars(finding_at(bug.versions[0].home.span(), finding.rule, finding.message))
+            finding = dataclasses.replace(finding, notes=notes, **{field: home[field] for field in _POSITION})
+        self.entries.setdefault(root, entry)
         self._keep(finding, root)
 
     def _keep_reveals(self, runs: list[Run]) -> None:

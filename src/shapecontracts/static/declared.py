@@ -15,13 +15,17 @@ from ..contracts.report import RESULT, describe_misfit
 from ..contracts.walk import Claims, Misfit, Walker
 from ..diagnose.declared import with_history
 from ..dims.expressions import evaluate
-from ..dims.matching import Bindings, Claim, Conflict, Given, likeliest, solve
+from ..dims.matching import Bindings, Claim, Given, likeliest, solve
 from ..dims.notation import Axis
 from ..dims.signature import parse_signature
+from ..findings.candidates import Candidate
+from ..findings.drafts import proposing
 from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding, Place, finding_at
+from ..findings.sites import Site
+from ..findings.source import as_receiver
 from ..rules.declared import Breach, describe_breach
-from ..rules.operation import Clash
+from ..rules.operation import Operand
 from . import kernels
 from .hints import sole_arm
 from .marks import ANY_DTYPE, ANY_FLOAT, all_marks, marked, may_be
@@ -130,14 +134,14 @@ class DeclaredCall:
         unions = (argument.node for argument in self.plan.arguments if isinstance(argument.node, Either))
         return any(sum(map(has_shape, union.arms)) > 1 for union in unions)
 
-    def enter(self, texts: Mapping[str, str]) -> None:
-        """Check the arguments. `texts` spells them as the caller does."""
+    def enter(self, written: Mapping[str, Site]) -> None:
+        """Check the arguments. `written` has the caller's expression for each."""
         passed = [(argument.node, self.arguments.get(argument.name), argument.name) for argument in self.plan.arguments]
-        self.claims = self.check(passed, texts)
+        self.claims = self.check(passed, written)
         self.run.watcher.names.entered(self, self._picked(self.claims))
 
-    def check_result(self, result: Any, text: str) -> None:
-        self.check([(self.plan.result, result, RESULT)], {RESULT: text})
+    def check_result(self, result: Any, written: Site | None = None) -> None:
+        self.check([(self.plan.result, result, RESULT)], {RESULT: written} if written else {})
 
     def leave(self, result: Any) -> Any:
         """Name the result's axes. If it is unknown or wrong, the declaration may tell what it should be."""
@@ -166,42 +170,46 @@ class DeclaredCall:
         misfits = [walker.walk(node, _as_walked(self.run, value), label, claims) for node, value, label in values]
         return claims, next(filter(None, misfits), None)
 
-    def check(self, values: list[tuple[Node, Any, str]], texts: Mapping[str, str]) -> Claims:
+    def check(self, values: list[tuple[Node, Any, str]], written: Mapping[str, Site]) -> Claims:
         claims, misfit = self._claims(values)
         if misfit and not (self.run.watcher.floats_are_open and misfit.value.is_floating_point()):
-            self._wrong_dtype(misfit, texts.get(misfit.label, misfit.label))
+            self._wrong_dtype(misfit, _spelled(misfit.label, (), written))
         if self.is_broken or solve([*self.claims, *claims], [Bindings(self.given)]):
             return claims
         self.is_broken = True
-        self._wrong_shape(claims, texts)
+        self._wrong_shape(claims, written)
         return []
 
-    def _finding(self, site: Any, rule: str, message: str, details: Any, fix: str | None) -> Finding:
+    def _finding(self, site: Any, rule: str, message: str, details: Any, fixes: list[Candidate]) -> Finding:
         notes = [(self.declared_at, "the contract is declared here")]
-        return finding_at(site.span(), rule, f"{self.plan.title}: {message}", details=details, notes=notes, fix=fix)
+        finding = finding_at(site.span(), rule, f"{self.plan.title}: {message}", details=details, notes=notes)
+        return proposing(finding, fixes)
 
-    def _wrong_dtype(self, misfit: Misfit, text: str) -> None:
-        finding = self._finding(self.run.site(), misfit.rule, *describe_misfit(misfit, text))
+    def _wrong_dtype(self, misfit: Misfit, value: Operand) -> None:
+        finding = self._finding(self.run.site(), misfit.rule, *describe_misfit(misfit, value))
         self.run.fail(Failure(misfit.rule, None, None, lambda _: finding), (ShapeError,))
 
-    def _wrong_shape(self, new: Claims, texts: Mapping[str, str]) -> None:
+    def _wrong_shape(self, new: Claims, written: Mapping[str, Site]) -> None:
         site, watcher = self.run.site(), self.run.watcher
         labels, claims = {claim.label for claim in self._picked(new)}, self._picked([*self.claims, *new])
 
         def described(claims: Any, given: Given) -> Breach:
-            return describe_breach(claims, given, lambda c: texts.get(c.label, c.label), lambda c: c.label in labels)
+            return describe_breach(
+                claims, given, lambda c: _spelled(c.label, c.shape, written), lambda c: c.label in labels
+            )
 
-        conflict = described(claims, self.given).conflict
+        first = described(claims, self.given)
+        conflict = first.conflict
         stored = self.run.attribute_holding(conflict.claim.array)
 
         def render(facts: Any) -> Finding:
             breach = described(*facts[:2])
-            finding = self._finding(site, "contract-shape", breach.message, breach.details, breach.fix)
+            finding = self._finding(site, "contract-shape", breach.message, breach.details, breach.fixes)
             return with_history(finding, breach, facts[2], stored, site)
 
         facts = claims, self.given, watcher.records.describe(conflict.claim.array, {})
         marks = all_marks(claim.array for claim in claims)
-        self.run.fail(Failure("contract-shape", _clash(conflict), facts, render, marks=marks), (ShapeError,))
+        self.run.fail(Failure("contract-shape", first.clash, facts, render, marks=marks), (ShapeError,))
 
 
 def _as_walked(run: "Run", value: Any, depth: int = 4) -> Any:
@@ -211,12 +219,11 @@ def _as_walked(run: "Run", value: Any, depth: int = 4) -> Any:
     return value
 
 
-def _clash(conflict: Conflict) -> Clash:
-    actual, expected = conflict.claim.shape[conflict.start : conflict.stop], conflict.expected
-    expected = expected if isinstance(expected, tuple) else (int(expected or 0),)
-    if conflict.axis is None or len(actual) != len(expected):
-        return None
-    return next(((a, b) for a, b in zip(actual, expected, strict=True) if a != b), None)
+def _spelled(label: str, shape: Any, written: Mapping[str, Site]) -> Operand:
+    node = written[label].node() if label in written else None
+    if not isinstance(node, ast.expr):
+        return Operand(tuple(shape), text=label)
+    return Operand(tuple(shape), text=as_receiver(node), site=written[label])
 
 
 def given_sizes(run: "Run", plan: Plan, arguments: Mapping[str, Any]) -> Given:
@@ -240,11 +247,11 @@ def inner_call(run: "Run", title: str, sizes: Mapping[str, int]) -> DeclaredCall
     return call
 
 
-def declared_value(run: "Run", hint: Node, value: Any, target: str, text: str) -> Any:
-    """The value of `target: hint = text`. It is checked if it is known, and else taken to be as declared."""
+def declared_value(run: "Run", hint: Node, value: Any, target: str, written: Site) -> Any:
+    """The value of `target: hint = written`. It is checked if it is known, and else taken to be as declared."""
     call = inner_call(run, run.frame.function.name if run.frame.function else "the assignment", {})
     if not isinstance(value, Unknown):
-        call.check([(hint, value, target)], {target: text})
+        call.check([(hint, value, target)], {target: written})
         return run.unknown(f"`{target}` breaks its hint") if call.is_broken else value
     made = value if isinstance(hint, Either) else call.made(hint, names_sizes=True)
     return value if isinstance(made, Unknown) else made

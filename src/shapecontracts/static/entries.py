@@ -1,7 +1,7 @@
 """Starts a run: on a module's own code, or on one function with made-up arguments."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -58,11 +58,14 @@ def functions_in(scope: ast.AST, path: tuple[Any, ...] = ()) -> Iterator[Entry]:
             yield from functions_in(child, (*path, child) if isinstance(child, FunctionNode | ast.ClassDef) else path)
 
 
-def start(run: Run, entry: Entry) -> None:
+def start(run: Run, entry: Entry, call: Callable[[Run], object] | None = None) -> None:
+    """`call` stands in for the entry's own way to start."""
     whole = Progress(run.source, entry.node or run.source.tree, is_sure=True)
     with run.prepared():
         try:
-            if entry.node is None:
+            if call is not None:
+                call(run)
+            elif entry.node is None:
                 run.frame.progress, run.frame.scope.is_script, run.frame.born = whole, True, -1
                 run.progress.append(whole)
                 run.execute(run.source.tree.body)

@@ -1,6 +1,5 @@
 """Runs torch's operations on fake tensors, and turns what they refuse into failures."""
 
-import dataclasses
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +7,13 @@ import torch
 from torch import Tensor
 
 from ..diagnose.builds import noted_site
-from ..diagnose.operations import canonical
-from ..diagnose.refusals import UNEXPLAINED, is_refusal
+from ..diagnose.operations import canonical, op_of
+from ..diagnose.refusals import is_refusal
 from ..diagnose.reporting import Case
 from ..findings.finding import Finding
 from ..rules.facts import ELEMENTWISE, RESHAPES, VIEWS, Trait, facts_of
+from ..rules.losses import not_a_scalar
+from ..rules.models import UNEXPLAINED
 from ..rules.operation import UNTOLD, Diagnosis, Operand, Operation
 from .frames import Stop
 from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marked, marks_of
@@ -162,7 +163,19 @@ def attempt(
     run.operations += bool(inputs)
     if not run.has_wrong_rank:
         run.outcome.passed.add(run.frame.node)
+    if run.aides and not run.doubt:
+        run.log.passed_at.add(run.site().place())
     return result
+
+
+def expect_scalar(run: "Run", loss: Tensor) -> None:
+    """What `backward()` asks of a loss."""
+    if loss.numel() != 1:
+        site, scene = run.site(), run.watcher.scene
+        operation = scene.spelled(scene.operation(op_of(Tensor.backward), (loss,), {}), site)
+        case = Case(not_a_scalar, operation, site)
+        if diagnosis := case.diagnosis():
+            run.fail(_failure(case, diagnosis, marks_of(loss)))
 
 
 def _refused(run: "Run", name: str, error: Exception, marks: Marks, otherwise: Explanation) -> Unknown:
@@ -174,7 +187,7 @@ def _refused(run: "Run", name: str, error: Exception, marks: Marks, otherwise: E
         if isinstance(error, ValueError | AssertionError) and (failed := otherwise()) is not None:
             return failed
         return run.lose(f"{name} cannot be run on fake tensors ({type(error).__name__})")
-    failure = _failure(case, diagnosis, marks, run.watcher.is_in_library)
+    failure = _failure(case, diagnosis, marks)
     return run.fail(failure, (type(error), RuntimeError, _ALSO_RAISES.get(diagnosis.rule, RuntimeError)))
 
 
@@ -192,7 +205,7 @@ def _counts(run: "Run", case: Case, diagnosis: Diagnosis, marks: Marks) -> bool:
     return conditions.get(diagnosis.rule, True)
 
 
-def _failure(case: Case, diagnosis: Diagnosis, marks: Marks, is_in_library: bool = False) -> Failure:
+def _failure(case: Case, diagnosis: Diagnosis, marks: Marks) -> Failure:
     layer = case.operation.layer
     built = noted_site(layer.module) if layer and layer.module is not None else None
     had_run = layer is not None and layer.has_run
@@ -200,9 +213,7 @@ def _failure(case: Case, diagnosis: Diagnosis, marks: Marks, is_in_library: bool
     def render(operation: Operation) -> Finding | None:
         if operation.layer is not None:  # a real run would have got no further
             operation.layer.has_run = had_run
-        finding = case._replace(operation=operation).finding()
-        # The rules would spell a library's inner tensor as the user's input, or rebuild a layer that isn't theirs.
-        return dataclasses.replace(finding, fix=None) if finding and is_in_library and not built else finding
+        return case._replace(operation=operation).finding()
 
     given = leaves([case.operation.args, case.operation.kwargs])
     numbers = tuple(getattr(value, "shape", value) for value in given if isinstance(value, Operand | int))

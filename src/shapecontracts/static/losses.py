@@ -44,6 +44,10 @@ def lose_to(run: "Run", unknown: Unknown, is_assumed: bool = False) -> Unknown:
 
 def record(run: "Run", loss: Loss, born: int | None = None) -> None:
     run.losses += born is None
+    if run.aides and born is None and not run.doubt:
+        run.log.lost_at.add(run.site().place())
+    elif run.aides and not run.doubt:
+        run.log.assumed_at.setdefault(run.site().place(), run.operations)
     for frame in reversed(run.frames):
         if frame.is_aside:
             return
@@ -56,16 +60,19 @@ def fail(run: "Run", failure: Failure, raises: tuple[type, ...] = (RuntimeError,
     run.mishaps += 1
     failure.site = site or run.site()
     is_caught = any(issubclass(error, run.caught) for error in raises)
+    is_caught = is_caught and not any(aide.ignores_handlers(run) for aide in run.aides)
     if not run.doubt and not is_caught and not run.outcome.failure_like(failure):
         home = next((f for f in reversed(run.frames) if f.source is run.source and f.node), run.frames[0])
         failure.home = Site(run.source.path, home.node or run.source.tree)
         failure.conditions, failure.is_certain = run.conditions, not run.probe.has_guessed
         failure.choices, failure.shared = tuple(run.probe.choices), frozenset(run.probe.shared - run.probe.tied)
-        failure.is_silent = not raises
+        failure.is_silent, failure.operations = not raises, run.operations
         run.outcome.failures.append(failure)
         run.has_wrong_rank |= failure.is_about_axes and bool(raises)
         if raises:
             run.most_steps = min(STEPS, run.outcome.steps + STEPS_AFTER_FAILURE)
+        for aide in run.aides:
+            aide.failed(run, failure)
     run.operations += 1
     proviso = " for the sizes tried" if run.probe.has_guessed else ""
     subject = "an operation" if run.frame.node is None else f"`{excerpt_of(run.frame.node)}`"

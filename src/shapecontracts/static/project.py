@@ -1,6 +1,7 @@
 """Finds and reads the user's files and the stubs. No torch here."""
 
 import ast
+import copy
 import hashlib
 import io
 import linecache
@@ -65,6 +66,12 @@ class Project:
         self._sources: dict[str, tuple[bytes, Source | None]] = {}
         self._folders: dict[str, bool] = {}
         self._homes: dict[str, str] = {}
+
+    def branch(self) -> "Project":
+        """A twin whose unsaved text is its own."""
+        twin = copy.copy(self)
+        twin.unsaved, twin._sources, twin.dead_ends = dict(self.unsaved), dict(self._sources), set()
+        return twin
 
     def refresh(self) -> None:
         """Look at the disk again. Files that are unchanged aren't parsed again."""

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from ..findings.finding import Finding
 from ..findings.sites import Site
-from ..findings.source import as_receiver, excerpt_of
+from ..findings.source import excerpt_of
 from ..rules.fakes import Fakes
 from . import losses, unknowns
+from .aides import Aide, Log
 from .assumptions import Assumptions
 from .frames import STEPS, Frame, OverBudget, Progress, Scope
 from .heap import MISSING, WHOLE, Heap, Slot
@@ -56,6 +57,8 @@ class Run:
         self.assumptions = Assumptions(self)
         self.memo = Memo(self)
         self.draws = DrawLog(self)
+        self.aides: list[Aide] = []
+        self.log = Log()
         self.modules = {source: Scope(source)}
         self.frames = [Frame(self.modules[source], source)]
 
@@ -66,6 +69,7 @@ class Run:
         self.training = True  # the mode of a model until the code sets it
         self.has_read_training = False
         self.has_written_files = False  # so what is on disk now may not be what it reads
+        self.has_one_batch_size = False  # a trial has put in a real batch, which a short last one wouldn't match
         self.has_options = False  # the made-up call has left out an optional tensor
         self.modes: dict[int, Any] = {}  # by a layer's id
         self.detours: list[detours.Detour] = []
@@ -115,15 +119,15 @@ class Run:
         node = self.frame.node
         return f"`{excerpt_of(node.func)}`" if isinstance(node, ast.Call) else "a call"
 
-    def argument_texts(self, parameters: list[str]) -> dict[str, str]:
-        """How the running call spells each parameter's value."""
+    def written_arguments(self, parameters: list[str]) -> dict[str, Site]:
+        """The expression that the running call passes for each parameter."""
         node = self.frame.node
         if not isinstance(node, ast.Call) or self.watcher.calls.entry():
             return {}
         named = {keyword.arg: keyword.value for keyword in node.keywords if keyword.arg}
         is_plain = not any(isinstance(argument, ast.Starred) for argument in node.args)
         passed = dict(zip(parameters, node.args, strict=False)) if is_plain else {}
-        return {name: as_receiver(value) for name, value in (passed | named).items()}
+        return {name: Site(self.frame.source.path, value) for name, value in (passed | named).items()}
 
     def attribute_holding(self, tensor: Tensor) -> str | None:
         attributes = getattr(answering(self.frame.receiver), "attributes", {})
@@ -182,6 +186,8 @@ class Run:
     def evaluate(self, node: ast.expr) -> Any:
         self.spend()
         value = expressions.evaluate(self, node)
+        for aide in self.aides:
+            value = aide.evaluated(self, node, value)
         self.note_shape(node, value)
         return value
 

@@ -66,7 +66,7 @@ class StaticWatcher(Watcher):
         if self.refusal is None and isinstance(error, Exception):
             # A rule may be handed arguments of any kind, which torch has already refused as such.
             with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError), no_modes():
-                self.refusal = find()
+                self.refusal = self.scene.in_users_terms(find(), self.locate)
 
     def give_warning(self, case: Case) -> None:
         self.warnings.append(case)

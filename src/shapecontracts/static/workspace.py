@@ -4,6 +4,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at
@@ -14,13 +15,16 @@ from .report import Report
 from .settings import stub_folders
 from .source import UNREADABLE
 
+if TYPE_CHECKING:
+    from .checker import Mend
+
 
 class TorchIsMissing(Exception):
     """The shapes are worked out with it."""
 
 
 class Workspace:
-    """`folder` is where the settings are looked for. Raises SettingsError."""
+    """`folder` is where the settings are looked for. Without `mend`, every fix is advice. Raises SettingsError."""
 
     def __init__(
         self,
@@ -29,8 +33,9 @@ class Workspace:
         arguments: Sequence[str] | None = None,
         locate: Callable[[str], str | None] | None = None,
         cache_folder: Path | None = None,
+        mend: "Mend | None" = None,
     ) -> None:
-        self._folder = folder
+        self._folder, self._mend = folder, mend
         self.stub_folders = stub_folders(folder)
         self._project = Project(self.stub_folders, arguments, locate)
         self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
@@ -48,6 +53,10 @@ class Workspace:
 
     def digest(self, path: str) -> str:
         return self._project.digest(path)
+
+    def content(self, path: str) -> bytes | None:
+        """The file as the reports have it."""
+        return self._project.content(path)
 
     def files_read(self, path: str) -> list[str]:
         """The paths that the file's last report rests on, including those where no file was found."""
@@ -89,7 +98,7 @@ class Workspace:
                 if is_worth_it:
                     from .checker import check_source  # imports torch
 
-                    check_source(self._project, source, report, with_shapes)
+                    check_source(self._project, source, report, with_shapes, self._mend)
         return report
 
 

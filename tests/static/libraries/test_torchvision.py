@@ -111,7 +111,7 @@ def test_a_model_that_takes_one_size(finds):
     model(torch.rand(1, 3, 32, 32))  # model-input
     """
     message = finds(program, "32, 32", "64, 64").message
-    assert message == "VisionTransformer takes an input of (batch, 3, 64, 64), but receives (1, 3, 32, 32)"
+    assert message == "VisionTransformer receives images of 32 x 32 in x, but image_size=64"
 
 
 @pytest.mark.parametrize("weights", ["models.ViT_B_16_Weights.IMAGENET1K_SWAG_E2E_V1", "'IMAGENET1K_SWAG_E2E_V1'"])

@@ -50,7 +50,7 @@ def _expect(run: "Run", tensor: Any, dims: Any, **sizes: Any) -> Any:
         if node is not None and isinstance(tensor, Unknown):
             return made if isinstance(made := call.made(node, names_sizes=True), Tensor) else tensor
         if node is not None:
-            call.check([(node, tensor, "tensor")], run.argument_texts(["tensor"]))
+            call.check([(node, tensor, "tensor")], run.written_arguments(["tensor"]))
     return tensor
 
 

@@ -1,6 +1,7 @@
 """`torch.utils.data`: datasets, samplers and the DataLoader."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ...dims.display import as_tuple, count
-from ...findings.finding import Finding, Note, finding_at
+from ...dims.display import as_tuple
+from ...findings.finding import Finding, finding_at
 from ...findings.sites import Site
-from ...rules.operation import Clash, first_difference
+from ...rules.batches import ONE_SHAPE, Ragged, cannot_stack, fields_of
+from ...rules.operation import first_difference
 from .. import kernels
 from ..marks import blank, marked, marks_of
 from ..sizes.failures import Failure, LastBatch
@@ -207,7 +209,7 @@ class Loader(Bystander):
         count, rest = self._batches_and_rest(run)
 
         def make(position: Position) -> Any:
-            is_short = rest and (position is Position.LAST or count == 1)
+            is_short = rest and (count == 1 or (position is Position.LAST and not run.has_one_batch_size))
             if position is Position.FIRST and is_whole(count):
                 self._compare_first_samples(run, rest if is_short else self.batch_size)
             return self._batch(run, rest if is_short else self.batch_size, is_last=bool(is_short) and count > 1)
@@ -237,15 +239,15 @@ class Loader(Bystander):
             sample = as_series(run, run.iterate(samples)).typical()
         elif random_axis is not None and self._stacks(run) and size > 1:
             if self._sample(run)[1] == random_axis:  # or only the first sample draws, and the others keep its size
-                self._cannot_stack(run, None, random_axis, "samples whose axis {} has a random size".format)
+                self._cannot_stack(run, random_axis)
         if self.collate_fn is None:
             batch = collated(run, sample, int(size))
         else:
             samples = run.heap.born([sample] * size) if size <= LONGEST_SEQUENCE else run.series(sample, size, False)
             batch = run.call(self.collate_fn, [samples])
         if is_last:
-            text = f"only the last batch fails: it holds {count(size, 'sample')}, not {self.batch_size}"
-            remark = LastBatch(Note(*self.site.place(), text))
+            run.log.has_short_batch = True
+            remark = LastBatch(self.site, int(size), int(run.current(self.batch_size)))
             for tensor in (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)):
                 marked(tensor, {*marks_of(tensor), remark})
         return batch
@@ -261,35 +263,34 @@ class Loader(Bystander):
         if not self._stacks(run) or not is_own or not is_whole(size) or size < 2 or self.sampler is not None:
             return
         indices = range(min(size, _SAMPLES_COMPARED))
-        samples = [kernels.concrete(run, leaves(run.item(dataset, index))) for index in indices]
+        samples = [dict(fields_of(kernels.concrete(run, run.item(dataset, index)))) for index in indices]
         for index, sample in enumerate(samples):
-            for first, other in zip(samples[0], sample, strict=False):
-                if isinstance(first, Tensor) and isinstance(other, Tensor) and first.shape != other.shape:
-                    shapes = tuple(first.shape), tuple(other.shape)
-                    self._cannot_stack(run, first_difference(*shapes), (index, *shapes), _two_samples)
-                    return
+            known = [
+                name
+                for name, own in sample.items()
+                if isinstance(own, Tensor) and isinstance(samples[0].get(name), Tensor)
+            ]
+            first, other = (
+                tuple(tuple(own[name].shape) if name in known else None for name in sample)
+                for own in (samples[0], sample)
+            )
+            if first != other:
+                ragged = Ragged((0, index), first, other, tuple(sample))
+                render = functools.partial(cannot_stack, site=run.site(), loader=self.site)
+                run.fail(Failure("stack-size", first_difference(*ragged.shapes), ragged, render))
+                return
 
-    def _cannot_stack(self, run: "Run", clash: Clash, facts: Any, in_words: Callable[[Any], str]) -> None:
-        site = run.site()
-
-        def render(facts: Any) -> Finding:
-            message = f"the DataLoader cannot stack {in_words(facts)}"
-            fix = "give the samples one shape, or pass a collate_fn that pads them or keeps them in a list"
-            notes = [(self.site.place(), "it is made here")]
-            return finding_at(site.span(), "stack-size", message, notes=notes, fix=fix)
-
-        run.fail(Failure("stack-size", clash, facts, render))
+    def _cannot_stack(self, run: "Run", axis: int) -> None:
+        message = f"the DataLoader cannot stack samples whose axis {axis} has a random size"
+        notes = [(self.site.place(), "it is made here")]
+        finding = finding_at(run.site().span(), "stack-size", message, notes=notes, advice=ONE_SHAPE)
+        run.fail(Failure("stack-size", None, axis, lambda _: finding))
 
     def parts(self) -> Iterable[Any]:
         return ()
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:
         return True if dotted_of(kind) == f"{_HOME}.DataLoader" else run.answering(None).is_a(run, kind)
-
-
-def _two_samples(facts: tuple[Any, ...]) -> str:
-    index, first, other = facts
-    return f"sample 0, {as_tuple(first)}, with sample {index}, {as_tuple(other)}"
 
 
 @follows(f"{_HOME}.DataLoader", takes_hidden=True)

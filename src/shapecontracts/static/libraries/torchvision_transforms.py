@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ...dims.display import as_tuple, count
-from ...findings.finding import Finding, finding_at
+from ...findings.finding import Finding
 from ...findings.sites import Site
+from ...rules.images import wrong_means
 from .. import kernels
 from ..marks import ANY_DTYPE, has_sure_dtype, marked, marks_of
 from ..sizes.failures import Failure
@@ -172,10 +172,7 @@ def _normalize(run: "Run", tensor: Any, mean: Any, std: Any, inplace: Any = Fals
     site = made_at if made_at and made_at.path == applied_at.path else applied_at
 
     def render(shape: tuple[int, ...]) -> Finding:
-        message = f"Normalize has {means} means, but the image {as_tuple(shape)} has {count(shape[-3], 'channel')}"
-        fix = f"one mean and one std for each channel, or images with {means} channels"
-        notes = [(made_at.place(), "it is made here"), (applied_at.place(), "it is applied here")] if made_at else []
-        return finding_at(site.span(), "broadcast-size", message, notes=notes, fix=fix)
+        return wrong_means(shape, tuple(mean), site, made_at, applied_at)
 
     failure = Failure("broadcast-size", (tensor.shape[-3], means), tuple(tensor.shape), render, marks=marks_of(tensor))
     return run.fail(failure, site=site)

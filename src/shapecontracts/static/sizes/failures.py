@@ -6,8 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...findings.finding import Finding, Note
+from ...findings.candidates import Candidate
+from ...findings.drafts import Draft, proposing
+from ...findings.finding import Finding
 from ...findings.sites import Site
+from ...rules.batches import in_last_batch
 from ...rules.operation import Clash
 from .probes import Probe
 from .words import Wording
@@ -22,7 +25,9 @@ class Premise(NamedTuple):
 class LastBatch(NamedTuple):
     """A mark on a tensor that comes from a loader's short last batch."""
 
-    note: Note
+    loader: Site
+    size: int
+    usual: int
 
 
 @dataclass(eq=False)
@@ -42,6 +47,7 @@ class Failure:
     conditions: int = 0  # how many unknown conditions it stands under
     is_certain: bool = False  # nothing had been guessed yet
     is_silent: bool = False  # a real run would go on
+    operations: int = 0  # how many had come before it
     choices: tuple[str, ...] = ()
     shared: frozenset[str] = frozenset()
 
@@ -60,10 +66,7 @@ def worded(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | No
     last = next((mark for mark in versions[0].marks if isinstance(mark, LastBatch)), None)
     if finding is None or last is None:
         return finding
-    fix = "DataLoader(..., drop_last=True)"
-    if versions[0].clash and finding.rule != "norm-batch":
-        fix += ", or the batch's own size in place of the constant"
-    return dataclasses.replace(finding, notes=(last.note, *finding.notes)[:2], fix=fix)
+    return in_last_batch(finding, *last)
 
 
 def _in_names(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding | None:
@@ -72,14 +75,20 @@ def _in_names(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding |
     if plain is None or len(versions) == 1:
         return plain
     in_names = _renderings(versions, probes, None)
-    fix = in_names[0].fix if in_names and len({finding.fix for finding in in_names}) == 1 else None
+    fixes = _agreed(in_names)
     tried = ", ".join(f"{probes[0].labels[name]}={probes[0].sizes[name]}" for name in _written_names(probes[0]))
     with_gaps = _renderings(versions, probes, "?")
     for findings in (in_names, [] if tried else with_gaps):
         if findings and len({finding.message for finding in findings}) == 1:
-            return dataclasses.replace((with_gaps or findings)[0], fix=fix)
+            return proposing((with_gaps or findings)[0], fixes)
     remark = f"with the sample sizes {tried}" if tried else "with sample sizes for those that the source leaves open"
-    return dataclasses.replace(plain, details=(*plain.details, remark), fix=fix)
+    return proposing(dataclasses.replace(plain, details=(*plain.details, remark)), fixes)
+
+
+def _agreed(findings: Sequence[Finding]) -> list[Candidate]:
+    each = [finding.candidates if isinstance(finding, Draft) else () for finding in findings]
+    titles = [{candidate.title for candidate in candidates} for candidates in each]
+    return [candidate for candidate in (each[0] if each else ()) if all(candidate.title in own for own in titles)]
 
 
 def _written_names(probe: Probe) -> list[str]:

@@ -18,6 +18,7 @@ class Origin(NamedTuple):
 
 class Size(int):
     origin: Origin
+    number: Any = None  # its entry in a trial's ledger
 
 
 def written(value: Any, origin: Origin) -> Any:
@@ -26,6 +27,8 @@ def written(value: Any, origin: Origin) -> Any:
         return value
     size = Size(value)
     size.origin = origin
+    if type(value) is Size and value.number is not None:
+        size.number = value.number
     return size
 
 

@@ -102,7 +102,7 @@ def run_function(run: "Run", function: Function, arguments: dict[str, Any], posi
     contract = DeclaredCall(run, plan, arguments, declared_at) if plan else None
     if contract:
         spelled = len(run.frame.node.args) if isinstance(run.frame.node, ast.Call) else 0
-        contract.enter(run.argument_texts(list(arguments)[max(0, positional - spelled) :]))
+        contract.enter(run.written_arguments(list(arguments)[max(0, positional - spelled) :]))
     if source.is_stub:
         unknown = run.unknown(f"the stub of `{function.name}` doesn't tell its result")
         return contract.leave(unknown) if contract else unknown

@@ -34,6 +34,8 @@ def lookup(run: "Run", name: str, scope: Scope) -> Any:
         value = _global(run, scope, name)
     if value is MISSING:
         value = _starred(run, scope, name)
+    for aide in run.aides if scope.parent is None else ():
+        value = aide.looked_up(run, scope, name, value)
     if value is not MISSING:
         return run.current(value)
     if name == "__name__":
@@ -48,6 +50,8 @@ def store(run: "Run", name: str, value: Any) -> None:
     if name in scope.outer_names:
         while scope.parent is not None and (name in scope.outer_names or name not in scope.names):
             scope = scope.parent
+    for aide in run.aides:
+        value = aide.stored(run, name, value)
     if isinstance(value, Unknown) and not value.label:
         value.label = name
     run.heap.set(scope.names, name, named(value, name))

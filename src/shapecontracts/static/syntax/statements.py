@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from ...contracts.nodes import has_shape
-from ...dims.display import as_tuple, axes, count
+from ...diagnose.reporting import Case
+from ...dims.display import as_tuple, count
 from ...findings.finding import Finding, finding_at
-from ...findings.source import as_receiver, text_of
+from ...findings.sites import Site
+from ...findings.source import measured_variable, text_of
+from ...rules.operation import Operand, Operation
+from ...rules.reshapes import unpacked
 from .. import kernels, refusing
 from ..declared import declared_value
 from ..frames import Dead, Returned, Stop
@@ -78,7 +82,7 @@ def _annotated(run: "Run", node: ast.AnnAssign) -> None:
     value, hint = run.evaluate(node.value), read_hint(run, node.annotation, run.frame.scope)
     run.frame.node = node
     if has_shape(hint) and not (run.frame.contract and run.frame.contract.has_several_forms):
-        value = declared_value(run, hint, value, text_of(node.target), as_receiver(node.value))
+        value = declared_value(run, hint, value, text_of(node.target), Site(run.frame.source.path, node.value))
     assign(run, node.target, value)
 
 
@@ -152,13 +156,22 @@ def _unpacked(run: "Run", targets: list[ast.expr], value: Any) -> list[Any]:
     return lost.unpacked(run, wanted)
 
 
+def _measured(run: "Run", shape: Shape) -> Operand:
+    """The tensor that has this shape, with its history if the line names it."""
+    name = measured_variable(run.frame.node)
+    tensor = names.lookup(run, name.id, run.frame.scope) if name else None
+    if name is None or not isinstance(tensor, Tensor):
+        return Operand(tuple(map(int, shape)))
+    described: Operand = run.watcher.records.describe(tensor, {})
+    return described.called(name.id, Site(run.frame.source.path, name))
+
+
 def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
     site = run.site()
     tensors = [leaf for leaf in map(run.current, leaves(value)) if isinstance(leaf, Tensor)]
 
-    def of_sizes(shape: tuple[int, ...]) -> Finding:
-        message = f"this line unpacks {wanted} sizes, but the tensor {as_tuple(shape)} has {axes(len(shape))}"
-        return finding_at(site.span(), "no-such-axis", message)
+    def of_sizes(x: Operand) -> Finding | None:
+        return Case(unpacked, Operation("unpack", (x, wanted)), site).finding()
 
     def of_rows(shape: tuple[int, ...]) -> Finding:
         message = f"this line unpacks {wanted} values, but receives one tensor, {as_tuple(shape)}"
@@ -170,7 +183,7 @@ def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
         return finding_at(site.span(), "unpack", message, details=[f"the tensors among them: {shown}"])
 
     if isinstance(value, Shape):
-        failure = Failure("no-such-axis", None, tuple(map(int, value)), of_sizes)
+        failure = Failure("no-such-axis", None, _measured(run, value), of_sizes)
     elif isinstance(value, Tensor):
         failure = Failure("unpack", (len(value), wanted), tuple(value.shape), of_rows, marks=all_marks(tensors))
     elif tensors and isinstance(value, tuple | list):
@@ -185,7 +198,7 @@ def _return(run: "Run", node: ast.Return) -> None:
     value, frame = run.evaluate(node.value) if node.value else None, run.frame
     frame.node = node
     if frame.contract and node.value:
-        frame.contract.check_result(value, as_receiver(node.value))
+        frame.contract.check_result(value, Site(frame.source.path, node.value))
         if isinstance(value, Unknown) and has_shape(frame.contract.plan.result):
             run.lose_to(value)
     branches.clean_up(run, 0)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from ...diagnose.builds import noted_site
 from ...findings.source import own_nodes
 from .. import building, calling, kernels
 from ..building import CONTAINERS, as_layer, held
 from ..heap import MISSING, tables_of
 from ..sizes.size import is_whole
-from ..source import changed_paths
+from ..source import attributes_used, changed_paths
 from .base import Args, Handler, Kwargs, Value, dotted_of, is_plain
 from .containers import as_dict
 from .foreign import adopted
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 _KEEP_THE_MODULE = frozenset("cuda cpu xpu requires_grad_ share_memory to_empty".split())
 _CHANGE_NO_SHAPE = frozenset(
-    "zero_grad state_dict load_state_dict flatten_parameters reset_parameters reset_running_stats compile extra_repr "
+    "zero_grad state_dict flatten_parameters reset_parameters reset_running_stats compile extra_repr "
     "register_backward_hook register_full_backward_hook register_load_state_dict_pre_hook named_buffers buffers "
     "save_pretrained gradient_checkpointing_enable num_parameters tie_weights init_weights generate no_weight_decay "
     "set_grad_checkpointing generate_square_subsequent_mask".split()
@@ -185,6 +186,13 @@ class Layer(Native):
         return self.call_to(run, dtype=None)
 
     call_double = call_bfloat16 = call_type = call_half
+
+    def call_load_state_dict(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
+        call = run.frame.node
+        is_a_copy = isinstance(call, ast.Call) and "state_dict" in attributes_used(ast.Tuple(call.args))
+        sites = () if is_a_copy or not run.aides else map(noted_site, self.value.modules())
+        run.log.loaded.update(site.place() for site in sites if site)
+        return run.harmless("`load_state_dict` is not followed")
 
     def call_apply(self, run: "Run", function: Any) -> Any:
         """Most such functions only set weights, and following them for every layer would be slow."""

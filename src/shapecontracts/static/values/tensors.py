@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, LAID_OUT, blank, has_sure_dtype, marked, marks_of
+from ..marks import ANY_DTYPE, DTYPE_MARKS, LAID_OUT, blank, has_sure_dtype, marked, marks_of
 from ..sizes.size import is_whole
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
@@ -150,6 +150,10 @@ class TensorValue(Native):
 
     def call_backward(self, run: "Run", *args: Any, **kwargs: Any) -> None:
         run.backward_passes += 1
+        if not run.doubt and not marks_of(self.value) - DTYPE_MARKS:
+            run.log.trained_after = run.operations
+        if not args and kwargs.get("gradient") is None:
+            kernels.expect_scalar(run, self.value)
 
     def call_is_floating_point(self, run: "Run") -> Any:
         return self.get_dtype(run) if ANY_DTYPE in marks_of(self.value) else self.value.is_floating_point()

@@ -1,0 +1,107 @@
+"""Trials for a finding of a running program. They interpret its source on fakes, and never run or change it."""
+
+import dataclasses
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..findings.candidates import Candidate
+from ..findings.drafts import UNWATCHED, Draft, untried
+from ..findings.faults import guard
+from ..findings.finding import Finding, Place
+from ..findings.frames import Owner, Stack, owner_of
+from ..findings.source import as_started
+from ..rules.operation import UNTOLD
+from ..static import installed
+from ..static.project import Project
+from ..static.settings import SettingsError, stub_folders
+from ..static.source import UNREADABLE
+from .ranking import Mender, with_ranked
+from .replaying import scenarios_for
+from .scenarios import Bench, Result, Scenario, Trouble
+
+STEPS = 100_000  # a few seconds at most
+_one_at_a_time = threading.Lock()
+
+
+def mended(draft: Draft, stack: Stack) -> Finding:
+    """A fault of ours leaves the finding as it was, with a line that says so."""
+    has_changes = any(candidate.changes for candidate in draft.candidates)
+    if not (has_changes or draft.rule in ("contract-shape", UNWATCHED)) or not _one_at_a_time.acquire(blocking=False):
+        return untried(draft)
+    faults: list[Finding] = []
+    try:
+        # In a thread of its own, the checker is free of the program's modes, autocast and depth of stack.
+        with guard(Place(draft.path, draft.line), "the fix", faults.append), ThreadPoolExecutor(1) as apart:
+            return apart.submit(_mended, draft, stack).result()
+    finally:
+        _one_at_a_time.release()
+    return dataclasses.replace(untried(draft), details=(*draft.details, faults[0].message, *faults[0].details))
+
+
+def _mended(draft: Draft, stack: Stack) -> Finding:
+    with installed.apart_from([os.getcwd()]), Bench(_project(stack), STEPS * Draft.patience).in_use() as bench:
+        widest: tuple[Scenario, Result] | None = None
+        for scenario in scenarios_for(stack):
+            try:
+                baseline = bench.run(scenario, bench.original, keeps_books=True)
+            except UNREADABLE:  # the code has no source
+                continue
+            widest = widest or (scenario, baseline)
+            suspects = [*baseline.troubles, *(baseline.doubts if draft.clash not in (None, UNTOLD) else ())]
+            if trouble := next((own for own in suspects if _is_that(own, draft)), None):
+                if draft.rule == UNWATCHED:  # the checker has seen what the watcher couldn't
+                    draft = trouble.draft() or draft
+                mender = Mender(bench, scenario, baseline, trouble, draft.batch)
+                return with_ranked(draft, mender.rank(_candidates(draft, trouble)))
+            if bench.steps_left <= 0 or _is_beyond_the_checker(draft):
+                break
+        if widest is None or not any(own.is_proven for own in draft.candidates):
+            return untried(draft)
+        return with_ranked(draft, Mender(bench, *widest, None, None).rank(draft.candidates))
+
+
+def _project(stack: Stack) -> Project:
+    try:
+        stubs = stub_folders(os.getcwd())
+    except SettingsError:  # `check` reports it
+        stubs = []
+    project = Project(stubs, sys.argv[1:], _file_of)
+    paths = [*linecache.cache, *(call.frame.f_code.co_filename for call in stack)]
+    cells = (path for path in paths if owner_of(path) is Owner.USER and not Path(path).exists())
+    project.unsaved = {
+        path: text.encode() for path in cells if (text := "".join(linecache.getlines(path)))
+    } | as_started
+    return project
+
+
+def _file_of(name: str) -> str | None:
+    path = getattr(sys.modules.get(name), "__file__", None)
+    return path if path and owner_of(path) is Owner.USER and path.endswith(".py") else None
+
+
+def _is_beyond_the_checker(draft: Draft) -> bool:
+    """It is about values, files or weights, so its rule has tried the edits itself."""
+    return {own.is_proven for own in draft.candidates if own.changes} == {True}
+
+
+def _is_that(trouble: Trouble, draft: Draft) -> bool:
+    if draft.rule == UNWATCHED or draft.severity == "warning":  # the checker may already see an error there
+        return trouble.place == (draft.path, draft.line)
+    if trouble.rule != draft.rule or (draft.clash not in (None, UNTOLD) and trouble.clash != draft.clash):
+        return False
+    if trouble.place == (draft.path, draft.line):
+        return True
+    again = trouble.draft()  # a function with several exits, or a model that is called from outside the scenario
+    return again is not None and again.message == draft.message
+
+
+def _candidates(draft: Draft, trouble: Trouble) -> Sequence[Candidate]:
+    """A contract sees only shapes, where the checker has the steps to them. Else the real run knows more."""
+    again = trouble.draft() if draft.rule.startswith("contract-") else None
+    has_places = again is not None and all(change.at for own in again.candidates[:1] for change in own.changes)
+    return again.candidates if again and has_places else draft.candidates

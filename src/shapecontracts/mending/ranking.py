@@ -1,0 +1,215 @@
+"""Tries candidates in the order of their evidence, and says which to show and whether the best is sure."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..edits.content import NotApplicable
+from ..edits.diffs import Hunk
+from ..edits.writing import Way, Writer
+from ..findings.candidates import Candidate, Evidence, SetArgument
+from ..findings.drafts import MOST_FIXES, untried
+from ..findings.finding import Finding, Fix, Note, Place, short_path, with_fixes
+from ..findings.ignores import silences
+from ..findings.sites import Site
+from .bookkeeping import OtherBatch
+from .scenarios import Bench, Result, Scenario, Trouble, Version
+from .verdicts import Verdict, judged, may_be_another_mistake, needs_its_batch_size
+
+_LONGEST_CHAIN = 5
+_OPERATIONS_OF_AN_EDIT = 8
+
+
+class Tried(NamedTuple):
+    """A candidate that is still standing. With no version, it couldn't be tried."""
+
+    candidate: Candidate
+    title: str
+    version: Version | None = None
+
+
+class Ranking(NamedTuple):
+    best: list[Tried]
+    is_sure: bool
+
+
+class _Halfway(NamedTuple):
+    tried: Tried
+    next: Trouble
+
+
+class Mender:
+    """For one trouble of a baseline run. With none, the run hasn't shown the failure, and can only show harm."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        scenario: Scenario,
+        baseline: Result,
+        trouble: Trouble | None,
+        batch: int | None,
+        depth: int = 1,
+    ) -> None:
+        self._bench, self._scenario, self._baseline, self._trouble = bench, scenario, baseline, trouble
+        self._batch, self._depth = batch, depth
+        self._writer = Writer(functools.partial(bench.document, baseline.version), baseline.ledger)
+        self._has_ended_step = False  # in the latest trial
+        self._seen: set[tuple[bytes, ...]] = set()
+
+    def rank(self, candidates: Sequence[Candidate]) -> Ranking:
+        """An edit that passes alone beats one that needs another, whatever their evidence."""
+        standing: list[Tried] = []
+        halfway: list[_Halfway] = []
+        for evidence in Evidence:
+            if not _has_winner(own for own in standing if own.candidate.evidence < evidence):
+                tier = (self._heeding_weights(own) for own in candidates if own.evidence is evidence)
+                standing += filter(None, (self._try(candidate, halfway) for candidate in tier))
+        for evidence in Evidence if self._depth < _LONGEST_CHAIN else ():
+            if not _has_winner(standing):
+                standing += filter(
+                    None, (self._go_on(*own) for own in halfway if own.tried.candidate.evidence is evidence)
+                )
+        if not any(own.version for own in standing):
+            standing += filter(None, (self._as_far_as_it_goes(*own) for own in halfway))
+        return _ranked(standing)
+
+    def _as_far_as_it_goes(self, first: Tried, following: Trouble) -> Tried | None:
+        """A second mistake that has no fix must not cost the first its own."""
+        if first.candidate.needs_trial or not self._trouble or not may_be_another_mistake(following, self._trouble):
+            return None
+        condition = f"the next failure, on line {following.place.line}, has a cause of its own"
+        return first._replace(candidate=dataclasses.replace(first.candidate, condition=condition, is_guess=True))
+
+    def _heeding_weights(self, candidate: Candidate) -> Candidate:
+        resized = [change.at for change in candidate.changes if isinstance(change, SetArgument) and change.old]
+        if not any(isinstance(site, Site) and site.place() in self._baseline.log.loaded for site in resized):
+            return candidate
+        return dataclasses.replace(candidate, condition="no checkpoint has to fit it", is_guess=True)
+
+    def _try(self, candidate: Candidate, halfway: list[_Halfway]) -> Tried | None:
+        ways, verdicts = self._writer.ways(candidate), set()
+        first_halfway = None
+        for way, version in self._versions(ways):
+            if tuple(version.contents.values()) in self._seen:  # another candidate in other words
+                return None
+            self._seen.add(tuple(version.contents.values()))
+            verdict, following = self._verdict(candidate, version)
+            if verdict is Verdict.PASSED:
+                if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
+                    candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
+                return Tried(candidate, way.title, version)
+            if following is not None and first_halfway is None:
+                first_halfway = _Halfway(Tried(candidate, way.title, version), following)
+            verdicts.add(verdict)
+        if first_halfway is not None:
+            halfway.append(first_halfway)
+        no_effect = set() if self._scenario.is_whole else {Verdict.UNCHANGED}
+        is_untried = verdicts <= {Verdict.UNTOLD, *no_effect}
+        is_pending = self._bench.steps_left <= 0 and bool(ways)  # so no other is sure
+        return Tried(candidate, candidate.title) if is_untried and (is_pending or not candidate.needs_trial) else None
+
+    def _versions(self, ways: list[Way]) -> Iterator[tuple[Way, Version]]:
+        before = self._baseline.version
+        for way in ways:
+            documents = [(self._bench.document(before, edit.path), edit.line) for edit in way.edits]
+            if any(document and silences(document.lines[line - 1]) for document, line in documents):
+                continue
+            try:
+                version = before.with_edits(way.edits, way.in_place)
+            except NotApplicable:
+                continue
+            if all(self._bench.document(version, path) for path in version.contents):  # it still parses
+                yield way, version
+
+    def _verdict(self, candidate: Candidate, version: Version) -> tuple[Verdict, Trouble | None]:
+        if self._bench.steps_left <= 0 or (self._trouble is None and not candidate.is_proven):
+            return Verdict.UNTOLD, None
+        after = self._bench.run(self._scenario, version, self._baseline)
+        if self._trouble is None:
+            known = {(version.moved(own.place), own.rule) for own in self._baseline.troubles}
+            does_harm = any((own.place, own.rule) not in known for own in after.troubles)
+            return Verdict.FAILED if does_harm else Verdict.PASSED, None
+        verdict, following = judged(self._baseline, self._trouble, after)
+        self._has_ended_step = after.log.trained_after >= self._trouble.operations
+        if (
+            verdict is Verdict.PASSED
+            and not after.log.has_short_batch
+            and self._fails_for_another_batch(self._trouble, version)
+        ):
+            return Verdict.FAILED, None
+        return verdict, following
+
+    def _fails_for_another_batch(self, trouble: Trouble, version: Version) -> bool:
+        lacks_an_axis = trouble.clash is None or trouble.rule.endswith("-rank")  # so the first may be no batch
+        if not self._batch or lacks_an_axis:
+            return False
+        other_batch = OtherBatch(self._batch, trouble.operations + _OPERATIONS_OF_AN_EDIT)
+        other = self._bench.run(self._scenario, version, self._baseline, other_batch=other_batch)
+        return needs_its_batch_size(trouble, self._batch, other)
+
+    def _go_on(self, first: Tried, following: Trouble) -> Tried | None:
+        """The edit together with a sure fix of the failure that comes next."""
+        if first.version is None or self._bench.steps_left <= 0:
+            return None
+        baseline = self._bench.run(self._scenario, first.version, keeps_books=True)
+        trouble = next((own for own in baseline.troubles if own[:4] == following[:4]), None)
+        draft = trouble.draft() if trouble else None
+        if draft is None:
+            return None
+        rest = Mender(self._bench, self._scenario, baseline, trouble, None, self._depth + 1).rank(draft.candidates)
+        version = rest.best[0].version if rest.is_sure else None
+        if version is None or (self._trouble and self._fails_for_another_batch(self._trouble, version)):
+            return None
+        title = rest.best[0].title
+        is_overwritten = first.title not in "\n".join(line for hunk in _all_hunks(version) for line in hunk.new)
+        if not (is_overwritten and first.title != first.candidate.title):
+            title = f"{first.title}, and {title}"
+        return Tried(dataclasses.replace(first.candidate, why=""), title, version)
+
+
+def _all_hunks(version: Version) -> list[Hunk]:
+    return [hunk for hunks in version.hunks.values() for hunk in hunks]
+
+
+def _has_winner(standing: Iterable[Tried]) -> bool:
+    return any(own.version and not own.candidate.is_guess for own in standing)
+
+
+def _ranked(standing: list[Tried]) -> Ranking:
+    ordered = sorted(standing, key=lambda own: (own.version is None, own.candidate.is_guess, own.candidate.evidence))
+    shown = [own for own in ordered if own.version or not own.candidate.needs_trial]
+    if not _has_winner(standing):
+        return Ranking(shown[:MOST_FIXES], False)
+    best = ordered[0]
+    rivals = [own for own in ordered[1:] if own.candidate.evidence <= best.candidate.evidence]
+    if best.candidate.needs_trial and any(own.version and own.candidate.needs_trial for own in rivals):
+        return _ranked([own for own in standing if not own.candidate.needs_trial])  # mere guesses that happen to run
+    return Ranking([best, *(own for own in rivals if own in shown)][:MOST_FIXES], not rivals)
+
+
+def with_ranked(finding: Finding, ranking: Ranking) -> Finding:
+    """The finding with these fixes, and with a note on the line to edit."""
+    finding = untried(finding)
+    first = ranking.best[0].version if ranking.best else None
+    edited = [
+        Place(path, hunk.line) for path, hunks in (first.hunks.items() if first else ()) for hunk in hunks if hunk.old
+    ]
+    if edited and _pointed_at(finding).isdisjoint(edited):
+        finding = dataclasses.replace(finding, notes=(*finding.notes[:1], Note(*edited[0], "this is the line to edit")))
+    return with_fixes(finding, [_fix(own, ranking.is_sure, _pointed_at(finding)) for own in ranking.best])
+
+
+def _pointed_at(finding: Finding) -> set[Place]:
+    return {Place(finding.path, finding.line), *(Place(note.path, note.line) for note in finding.notes)}
+
+
+def _fix(tried: Tried, is_sure: bool, pointed_at: set[Place]) -> Fix:
+    candidate = dataclasses.replace(tried.candidate, title=tried.title)
+    edits, diff = [], []
+    for path, hunks in tried.version.hunks.items() if tried.version else ():
+        for hunk in hunks:
+            edits.append(hunk.edit(path))
+            heading = [] if Place(path, hunk.line) in pointed_at else [f"at {short_path(path)}, line {hunk.line}"]
+            diff += [*heading, *hunk.rows()]
+    return Fix(candidate.full_title(is_sure), tuple(edits), is_sure, tuple(diff))

@@ -1,0 +1,76 @@
+"""Says how an edit has fared, from a run before it and a run after it."""
+
+import enum
+import math
+
+from ..findings.finding import Place
+from .scenarios import Result, Trouble
+
+# With a wrong batch size written into a layer, these fail for any other.
+_SIZES_OF_LAYERS = ("linear-size", "linear-flatten", "conv-channels", "norm-size", "rnn-size", "attention-size")
+
+
+class Verdict(enum.Enum):
+    PASSED = enum.auto()
+    FURTHER = enum.auto()  # the failure is gone, and another has come of it
+    UNCHANGED = enum.auto()
+    FAILED = enum.auto()
+    UNTOLD = enum.auto()  # the checker has lost track where it matters
+
+
+def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Trouble | None]:
+    """With the next failure, if the edit has only got further."""
+
+    def now(place: Place) -> Place:
+        return after.version.moved(place, before.version)
+
+    def is_same(old: Trouble, new: Trouble) -> bool:
+        return (now(old.place), *old[1:4]) == (new.place, *new[1:4])
+
+    if any(is_same(target, own) for own in (*after.troubles, *after.doubts)):
+        return Verdict.UNCHANGED, None
+    if after.is_blocked and not before.is_blocked:
+        return Verdict.FAILED, None
+    apart = [own for own in before.troubles if own is not target and not _are_related(own, target)]
+    left = [own for own in after.troubles if not any(is_same(old, own) for old in apart)]
+    if left:
+        first = min(left, key=lambda own: own.operations)
+        is_here = (first.place, first.layer) == (now(target.place), target.layer)
+        has_got_past = first.rule != target.rule if is_here else first.operations >= target.operations - 1
+        return (Verdict.FURTHER, first) if has_got_past else (Verdict.FAILED, None)
+    if any((own.place, own.layer) == (now(target.place), target.layer) for own in after.doubts):
+        return Verdict.UNTOLD, None
+    if after.is_made_up and any(not any(is_same(old, own) for old in before.doubts) for own in after.doubts):
+        return Verdict.UNTOLD, None  # it only runs for some of the inputs that we have made up
+    lost_before = {now(place) for place in before.log.lost_at}
+    edited = {now(Place(path, hunk.line)) for path, hunks in after.version.hunks.items() for hunk in hunks}
+    is_lost = not after.log.lost_at.isdisjoint({now(target.place), *(edited - lost_before)})
+    if target.place not in before.log.assumed_at:  # an edit that makes its value unknown would be taken to fit
+        is_lost |= after.log.assumed_at.get(now(target.place), math.inf) <= target.operations + 1
+    # A line may have no operation of its own, or have lost it to the edit.
+    is_reached = now(target.place) in after.log.passed_at or after.operations >= target.operations - 1
+    return Verdict.PASSED if is_reached and not is_lost else Verdict.UNTOLD, None
+
+
+def _are_related(one: Trouble, other: Trouble) -> bool:
+    """One mistake may well show in several places. A fix that leaves some of those has only hidden it."""
+    is_upstream = one.place in other.trail or other.place in one.trail
+    has_same_size = one.clash is not None and other.clash is not None and one.clash[0] in other.clash
+    return one.place == other.place or is_upstream or has_same_size
+
+
+def may_be_another_mistake(following: Trouble, target: Trouble) -> bool:
+    """Whether nothing suggests that the failure after an edit has come of that edit."""
+    is_about_samples = following.rule in ("loss-batch", "loss-target", "contract-shape", "view", "broadcast")
+    shares_a_size = not set(following.clash or ()).isdisjoint(target.clash or ())
+    return following.operations > target.operations + 1 and not (is_about_samples or shares_a_size)
+
+
+def needs_its_batch_size(target: Trouble, batch: int, other: Result) -> bool:
+    """Whether the failure is back in a run with one more sample. A constant batch size elsewhere doesn't count."""
+    place = other.version.moved(target.place)
+    for own in other.troubles:
+        is_about_batches = set(own.clash or ()) == {batch, batch + 1} and own.rule not in _SIZES_OF_LAYERS
+        if (own.place, own.layer) == (place, target.layer) and not is_about_batches:
+            return True
+    return False
