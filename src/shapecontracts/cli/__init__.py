@@ -25,15 +25,21 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", usage=usage)
 
-    usage = "shapecontracts run [-h] (script.py | -m module) [argument ...]"
+    def add_fixing(command: argparse.ArgumentParser) -> None:
+        command.add_argument("--fix", action="store_true", help="apply the fixes that are sure")
+        command.add_argument("--diff", action="store_true", help="only print those fixes, as a patch")
+
+    usage = "shapecontracts run [-h] [--fix] [--diff] (script.py | -m module) [argument ...]"
     run = add("run", "run a program, enforce its shape hints and explain its shape errors", usage)
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    add_fixing(run)
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
 
     check = add("check", "find shape bugs in source files, without running them")
     check.add_argument("paths", nargs="+", metavar="path", help="Python files, or folders to search for them")
     check.add_argument("--format", choices=["text", "json"], default="text")
     check.add_argument("--args", metavar='"..."', help="the command line that the checked script would get")
+    add_fixing(check)
     check.add_argument("--no-cache", action="store_true", help="neither read nor write the results of earlier checks")
     check.add_argument("-v", "--verbose", action="store_true", help="say where and why the checker lost track")
 

@@ -16,11 +16,14 @@ from typing import Any
 
 from ..dims.display import count
 from ..findings.finding import Finding, short_path
+from ..mending import mend
+from ..mending.applying import Rounds
 from ..static import cache
 from ..static.report import EXTENTS, Coverage, Report
 from ..static.settings import SettingsError
 from ..static.workspace import TorchIsMissing, Workspace, combined
 from . import UsageError
+from .fixing import print_patch, saved, say_what_changed
 from .terminal import write
 
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
@@ -35,6 +38,8 @@ _TITLES = {
 
 
 def main(options: argparse.Namespace) -> int:
+    if options.diff and options.format == "json":
+        raise UsageError("--diff prints a patch; without it, the JSON has the edits")
     paths = list(dict.fromkeys(file for path in options.paths for file in _python_files(path)))
     try:
         arguments = None if options.args is None else shlex.split(options.args)
@@ -42,18 +47,36 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(f"--args cannot be split into words: {error}") from None
     try:
         folder = None if options.no_cache else cache.usual_folder()
-        workspace = Workspace(os.getcwd(), arguments=arguments, cache_folder=folder)
+        workspace = Workspace(os.getcwd(), arguments=arguments, cache_folder=folder, mend=mend)
         with _rare_collections():
-            report = combined(map(workspace.check, _with_progress(paths)))
+            report = found = combined(map(workspace.check, _with_progress(paths)))
+            rounds = Rounds(workspace, paths)
+            if options.fix or options.diff:
+                report = rounds.until_none_is_left(found)
     except SettingsError as error:
         raise UsageError(error) from None
     except TorchIsMissing:
         raise UsageError("torch is not installed here, and the shapes are worked out with it") from None
 
+    for obstacle in rounds.obstacles:
+        write(f"A fix was not applied: {obstacle}.", sys.stderr)
+    if options.diff:
+        print_patch(rounds.contents, rounds.as_read, sys.stdout.buffer)
+        return _status(found)
+    mended = rounds.mended
+    if mended and not saved(rounds.contents, rounds.as_read):
+        report, mended = found, []
     if options.format == "json":
-        print(json.dumps(_as_json(report), indent=2))
+        fixed = {"fixed": [_finding_entry(finding) for finding, _ in mended]} if options.fix else {}
+        print(json.dumps(_as_json(report) | fixed, indent=2))
     else:
+        if mended:
+            say_what_changed(mended, sys.stdout)
         _print(report, len(paths), options.verbose)
+    return _status(report)
+
+
+def _status(report: Report) -> int:
     return int(any(finding.severity != "note" for finding in report.findings))
 
 
@@ -134,11 +157,15 @@ def _summary(coverage: Sequence[Coverage], verbose: bool) -> str:
     return f"Followed {', '.join(parts)}.{advice}"
 
 
-def _as_json(report: Report) -> dict[str, Any]:
-    def finding_entry(finding: Finding) -> dict[str, Any]:
-        notes = [note._replace(path=short_path(note.path))._asdict() for note in finding.notes]
-        return dataclasses.asdict(finding) | {"path": short_path(finding.path), "notes": notes}
+def _finding_entry(finding: Finding) -> dict[str, Any]:
+    entry = dataclasses.asdict(finding)
+    entry["notes"] = [note._asdict() for note in finding.notes]
+    for part in (entry, *entry["notes"], *(edit for fix in entry["fixes"] for edit in fix["edits"])):
+        part["path"] = short_path(part["path"])
+    return entry
 
+
+def _as_json(report: Report) -> dict[str, Any]:
     def coverage_entry(item: Coverage) -> dict[str, Any]:
         return {
             "name": item.name,
@@ -154,7 +181,7 @@ def _as_json(report: Report) -> dict[str, Any]:
 
     coverage = report.coverage
     return {
-        "findings": list(map(finding_entry, report.findings)),
+        "findings": list(map(_finding_entry, report.findings)),
         "followed": _tally(coverage, "forward", "function"),
         "functions": [coverage_entry(item) for item in coverage if item.kind != "script"],
         "scripts": [coverage_entry(item) for item in coverage if item.kind == "script"],

@@ -8,17 +8,22 @@ import traceback
 import types
 import warnings
 from importlib.machinery import SourceFileLoader
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..contracts.importing import ImportHook, instrumented
 from ..diagnose.explaining import Explaining
+from ..diagnose.refusals import attached_finding
+from ..findings.drafts import Draft, tried
 from ..findings.errors import ShapeError, ShapeWarning
 from ..findings.finding import Finding
-from ..findings.frames import Owner, owner_of
+from ..findings.frames import Owner, drop_our_frames, owner_of, running_stack
+from ..findings.source import as_started, remember
+from ..mending.applying import compatible, with_edits
 from . import UsageError
+from .fixing import print_patch, saved, say_what_changed
 from .terminal import write
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_PATIENCE_FOR_EDITS = 10
 
 
 def main(options: argparse.Namespace) -> int:
@@ -33,10 +38,13 @@ def main(options: argparse.Namespace) -> int:
         return 2
 
     found: list[Finding] = []
+    if options.fix or options.diff:
+        Draft.patience = _PATIENCE_FOR_EDITS
+    patch_goes_to = _own_stdout() if options.diff else None
 
     def show(finding: Finding) -> None:
-        found.append(finding)
-        write(finding, sys.stderr)
+        found.append(tried(finding, running_stack()))
+        write(found[-1], sys.stderr)
 
     show_other = warnings.showwarning
 
@@ -55,13 +63,44 @@ def main(options: argparse.Namespace) -> int:
         if stop.code:
             raise
     except Exception as error:
+        found += error.findings if isinstance(error, ShapeError) else filter(None, [attached_finding(error)])
         _print_failure(error)
         return 1
+    finally:
+        if options.fix or options.diff:
+            _mend(found, patch_goes_to)
     return int(bool(found))
 
 
+def _own_stdout() -> BinaryIO:
+    """From now on the program prints to standard error, so that standard output is a patch and nothing else."""
+    sys.stdout.flush()
+    stream = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return stream
+
+
+def _mend(findings: list[Finding], patch_goes_to: BinaryIO | None) -> None:
+    mended = compatible(findings)
+    edits = [edit for _, fix in mended for edit in fix.edits]
+    as_read = {edit.path: as_started.get(edit.path) for edit in edits}
+    contents = with_edits(edits, as_read.get)
+    if patch_goes_to is not None:
+        with patch_goes_to:
+            print_patch(contents, as_read, patch_goes_to)
+    elif mended and saved(contents, as_read):
+        say_what_changed(mended, sys.stderr)
+        write("Run the program again to go on.", sys.stderr)
+    elif findings and not mended:
+        write("No fix is sure, so nothing was edited.", sys.stderr)
+
+
 def _is_users(name: str, path: str | None) -> bool:
-    return not name.startswith(("torch.", "shapecontracts.")) if path is None else owner_of(path) is Owner.USER
+    if path is None:
+        return not name.startswith(("torch.", "shapecontracts."))
+    if owner_of(path) is Owner.USER:
+        remember(path)
+    return owner_of(path) is Owner.USER
 
 
 def _set_first_import_folder(folder: str) -> None:
@@ -81,6 +120,7 @@ def _run_script(script: str) -> None:
         runpy.run_path(script, run_name="__main__")
         return
     _set_first_import_folder(os.path.dirname(os.path.realpath(path)))
+    remember(path)
     loader = SourceFileLoader("__main__", path)
     module = _new_main()
     vars(module).update(__file__=path, __cached__=None, __loader__=loader)
@@ -97,14 +137,11 @@ def _new_main() -> types.ModuleType:
 
 
 def _print_failure(error: Exception) -> None:
-    """As Python would, without the frames that started the program."""
-    entry = error.__traceback__
-    while entry and entry.tb_frame.f_code.co_filename.startswith(_PACKAGE):
-        entry = entry.tb_next
-    error.__traceback__ = entry
+    """As Python would, without the frames that are ours."""
+    drop_our_frames(error)
     if isinstance(error, ShapeError):
         error.args = (f"\n{error}",)  # editors link a location only at the start of a line
     if sys.excepthook is sys.__excepthook__:
         write("".join(traceback.format_exception(error)).rstrip("\n"), sys.stderr)
     else:
-        sys.excepthook(type(error), error, entry)
+        sys.excepthook(type(error), error, error.__traceback__)
