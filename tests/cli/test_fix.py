@@ -98,6 +98,21 @@ def test_run_edits_and_does_not_start_again(script):
     assert done.stderr.endswith("Applied 1 fix to 1 file.\nRun the program again to go on.\n")
 
 
+def test_run_mends_several_warnings_and_each_cause_once(script):
+    source = HEADER + (
+        "import os; os.chdir('..')\n"
+        "guess, y = nn.Linear(3, 1)(torch.randn(8, 3)), torch.randn(8)\n"
+        "(guess - y).mean()\n"
+        "torch.rand(8, 9, 3).view(3, 8, 9)\n"
+    )
+    write(script, source)
+    subprocess.run(["git", "apply"], input=run("--diff", "train.py").stdout.encode(), check=True)
+    assert script.read_text() == source.replace("(guess -", "(guess.squeeze(1) -").replace(
+        "view(3, 8, 9)", "permute(2, 0, 1)"
+    )
+    assert run("train.py").returncode == 0
+
+
 def test_runs_patch_is_alone_on_standard_output(script):
     done = run("--diff", "train.py")
     assert script.read_text() == TWO_BUGS

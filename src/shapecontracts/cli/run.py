@@ -1,6 +1,7 @@
 """`shapecontracts run`"""
 
 import argparse
+import contextlib
 import os
 import runpy
 import sys
@@ -55,7 +56,7 @@ def main(options: argparse.Namespace) -> int:
             show_other(message, *args, **kwargs)
 
     warnings.showwarning = show_warning
-    sys.argv = words
+    sys.argv, started_in = words, os.getcwd()
     try:
         with ImportHook(_is_users, shapes_only=True), Explaining(show):
             (_run_module if options.module else _run_script)(words[0])
@@ -68,7 +69,8 @@ def main(options: argparse.Namespace) -> int:
         return 1
     finally:
         if options.fix or options.diff:
-            _mend(found, patch_goes_to)
+            with contextlib.chdir(started_in):  # the paths in a patch are relative to it
+                _mend(found, patch_goes_to)
     return int(bool(found))
 
 

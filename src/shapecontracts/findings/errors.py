@@ -65,17 +65,17 @@ for _public in (ShapeError, ShapeWarning, ContractError):
 
 _MOST_REMEMBERED = 1000
 _already_shown: dict[Any, Any] = {}
-_first_at: dict[Place, tuple[str, Finding]] = {}
+_first_at: dict[tuple[Place, str], tuple[str, Finding]] = {}
 
 
 def _tried_once(finding: Finding) -> Finding:
     """A line may warn at every step of a long run, and only its first warning is worth a trial."""
     if not isinstance(finding, Draft):
         return finding
-    place = Place(finding.path, finding.line)
-    if place not in _first_at:
-        _first_at[place] = str(finding), tried(finding, running_stack())
-    text, first = _first_at[place]
+    line = Place(finding.path, finding.line), finding.source
+    if line not in _first_at:
+        _first_at[line] = str(finding), tried(finding, running_stack())
+    text, first = _first_at[line]
     return first if text == str(finding) else untried(finding)
 
 

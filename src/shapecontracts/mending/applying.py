@@ -22,18 +22,23 @@ def with_edits(edits: Sequence[Edit], content: Callable[[str], bytes | None]) ->
 
 
 def compatible(findings: Iterable[Finding]) -> list[tuple[Finding, Fix]]:
-    """Each fix was tried without the others, so of those that touch one line, only the first is taken."""
+    """Each was tried without the others, and one mistake may have caused them all.
+
+    So after the first, only a warning's fix is taken, and only if it and all before it stay on their own lines.
+    """
     chosen: list[tuple[Finding, Fix]] = []
     for finding in findings:
-        fix = sure_fix(finding)
-        taken = [edit for _, earlier in chosen for edit in earlier.edits]
-        if fix and not any(_touch(edit, other) for edit in fix.edits for other in taken):
-            chosen.append((finding, fix))
+        if fix := sure_fix(finding):
+            together = [*chosen, (finding, fix)]
+            lines = {(own.path, own.line) for own, _ in together}
+            if not chosen or (len(lines) == len(together) and all(_is_local(*pair) for pair in together)):
+                chosen = together
     return chosen
 
 
-def _touch(one: Edit, other: Edit) -> bool:
-    return one.path == other.path and one.line <= other.end_line and other.line <= one.end_line
+def _is_local(finding: Finding, fix: Fix) -> bool:
+    places = {(edit.path, line) for edit in fix.edits for line in (edit.line, edit.end_line)}
+    return finding.severity == "warning" and places == {(finding.path, finding.line)}
 
 
 class Rounds:
