@@ -157,3 +157,51 @@ def test_a_layer_that_build_has_sized_is_left_alone(program):
 def test_a_line_with_an_ignore_comment_is_not_edited(program):
     (finding,) = program.findings("head = nn.Linear(8, 2)  # shapecontracts: ignore\nhead(torch.randn(5, 6))")
     assert [(fix.title, fix.edits) for fix in finding.fixes] == [("nn.Linear(6, 2)", ())]
+
+
+def test_a_key_is_quoted_as_the_file_does(program):
+    source = """
+        config = {"hidden": 12}
+        nn.Sequential(nn.Linear(3, config["hidden"]), nn.Linear(16, 2))(torch.randn(5, 3))
+    """
+    program.mends(source, 'nn.Linear(config["hidden"], 2)')
+
+
+def test_a_number_in_place_of_an_expression_is_not_sure(program):
+    source = """
+        features = ["age", "height", "weight"]
+        nn.Linear(len(features), 2)(torch.randn(5, 7))
+    """
+    program.mends(source, "nn.Linear(7, 2)", is_sure=False)
+
+
+def test_a_padded_length_is_never_written_into_a_layer(program):
+    source = """
+        words, head = nn.Embedding(9, 8), nn.Linear(8, 3)
+        for lengths in ([3, 7], [2, 5]):
+            x = words(nn.utils.rnn.pad_sequence([torch.ones(n).long() for n in lengths], batch_first=True))
+            head(x.view(x.size(0), -1))
+    """
+    finding = program.mends(source, "head(x.mean(dim=1))", is_sure=False)
+    assert len(finding.fixes) == 1
+
+
+def test_rows_that_are_no_pixels_are_not_matched_by_flat_targets(program):
+    source = """
+        scores = nn.Conv2d(3, 4, 1)(torch.randn(2, 3, 4, 4))
+        F.cross_entropy(scores.view(-1, 4), torch.zeros(2, 4, 4).long())
+    """
+    program.mends(source, "F.cross_entropy(scores, torch.zeros(2, 4, 4).long())")
+
+
+def test_a_table_of_positions_is_cut_without_calling_a_layer_twice(program):
+    source = """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.words, self.places = nn.Embedding(9, 8), nn.Parameter(torch.zeros(1, 32, 8))
+            def forward(self, ids):
+                return self.words(ids) + self.places
+        Net()(torch.ones(4, 7).long())
+    """
+    program.mends(source, "self.places[:, :ids.size(1)]")

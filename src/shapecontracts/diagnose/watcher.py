@@ -1,6 +1,7 @@
 """Sees every torch operation and layer call of one thread, and changes none of them."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +26,7 @@ from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
 from .declared import DeclaredNames
 from .naming import Move
 from .operations import Op, op_of
-from .records import Record, Records
+from .records import Record, Records, as_input
 from .refusals import Scene, attach_finding, needs_explaining, running_site
 from .reporting import Case
 from .steps import record_after
@@ -33,6 +34,7 @@ from .suspicions import RUN_ALONG_AN_AXIS, SOFTMAXES, WATCHED, Suspicions
 
 # For inference these take a fused path, which a function mode would turn off, changing their results.
 _FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_FRAMES_TO_CALLER = 4
 
 
 class Watcher(TorchFunctionMode):
@@ -141,7 +143,9 @@ class Watcher(TorchFunctionMode):
                 return
 
         tensors = tensors_in(args, kwargs)
-        if not tensors or op.is_fresh:
+        if op.name == "stack" and _is_collating():  # a batch starts here, whatever its first sample has been through
+            records.set(result, as_input(tuple(result.shape)))
+        elif not tensors or op.is_fresh:
             if is_single:
                 shape = tuple(result.shape)
                 names = (None,) * len(shape)
@@ -239,6 +243,11 @@ class Watcher(TorchFunctionMode):
         if self._paused_for is not None:
             self._paused_for = None
             resume(self)
+
+
+def _is_collating() -> bool:
+    callers = itertools.islice(outward(sys._getframe(1)), _FRAMES_TO_CALLER)
+    return any(frame.f_code.co_name == "collate_tensor_fn" for frame in callers)
 
 
 def _informativeness(record: Record) -> tuple[bool, bool, int]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from string import Template
 
 from ..findings.finding import Edit
-from ..findings.source import parse_quietly
+from ..findings.source import parse_quietly, text_of
 
 Position = tuple[int, int]
 _MODULES = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}
@@ -59,6 +59,13 @@ class Document:
     def text(self, node: ast.AST) -> str:
         return self.between(self.start(node), self.end(node))
 
+    def as_written(self, code: str) -> str:
+        """Rules quote keys in Python's own way, as in `config['width']`, which may not be this file's."""
+        keyed = (node for node in self._parents if isinstance(node, ast.Subscript) and node.lineno == node.end_lineno)
+        for node in keyed if "'" in code else ():
+            code = code.replace(text_of(node), self.text(node))
+        return code
+
     def indent(self, node: ast.AST) -> str | None:
         """What stands before the node, if it is the first thing on its line."""
         line, column = self.start(node)
@@ -101,7 +108,7 @@ class Document:
                 is_taken = any(isinstance(node, ast.Name) and node.id == module for node in self._parents)
                 names[module] = _MODULES[module] if is_taken else module
                 imports.append(self._importing(_IMPORTS["torch" if is_taken else module]))
-        return Template(code).safe_substitute(names), imports
+        return self.as_written(Template(code).safe_substitute(names)), imports
 
     def _name_of(self, dotted: str) -> str | None:
         if dotted in self._imported:

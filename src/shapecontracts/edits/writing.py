@@ -33,6 +33,7 @@ class Way(NamedTuple):
     edits: tuple[Edit, ...]
     title: str = ""  # the code that it makes, where that is short
     in_place: tuple[SetArgument, ...] = ()  # the changes that it writes as constants into their own calls
+    is_blunt: bool = False  # a number takes the place of an expression that meant something
 
 
 class Writer:
@@ -82,7 +83,9 @@ class Writer:
                 home = self._document(path)
                 if home is not None and (own := home.own(node)) is not None:
                     is_constant = own is written and not any(map(str.isalpha, text))
-                    yield _rewritten(home, own, text)._replace(in_place=(change,) if is_constant else ())
+                    is_blunt = text.isdigit() and any(isinstance(part, ast.Name) for part in ast.walk(own))
+                    way = _rewritten(home, own, home.as_written(text))
+                    yield way._replace(in_place=(change,) if is_constant else (), is_blunt=is_blunt)
             return
         sizes = change.value if type(change.value) is tuple else [change.value]
         if any(isinstance(size, int) and type(size) not in (int, bool) for size in sizes):  # it varies
@@ -107,7 +110,8 @@ def _joined(parts: tuple[Way, ...], candidate: Candidate) -> Way:
     titles = [part.title for part in parts]
     are_apart = len({id(change.at.node()) for change in candidate.changes if change.at}) == len(parts)
     title = ", and ".join(titles) if is_respelled and are_apart and all(titles) else candidate.title
-    return Way(edits, title, tuple(change for part in parts for change in part.in_place))
+    in_place = tuple(change for part in parts for change in part.in_place)
+    return Way(edits, title, in_place, any(part.is_blunt for part in parts))
 
 
 def _title(document: Document, shown: ast.AST, edits: list[Edit]) -> str:

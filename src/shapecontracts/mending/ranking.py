@@ -95,6 +95,10 @@ class Mender:
                 return None
             self._seen.add(tuple(version.contents.values()))
             verdict, following = self._verdict(candidate, version)
+            if way.is_blunt and not candidate.is_guess:
+                candidate = dataclasses.replace(
+                    candidate, condition="the tensor is as it is meant to be", is_guess=True
+                )
             if verdict is Verdict.PASSED:
                 if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)

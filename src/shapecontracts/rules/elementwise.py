@@ -9,7 +9,7 @@ from ..findings.candidates import HERE, Candidate, Evidence, ReplaceStep, SetArg
 from .facts import REDUCTIONS
 from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, Step, first_clash, first_difference, proposed
 from .origins import features_of_size, maker_of, produced
-from .proposals import in_words, moved, squeezed, unsqueezed, wrapped
+from .proposals import first_argument, in_words, moved, squeezed, unsqueezed, wrapped
 from .trails import STRONG, at, blamed, last_change, wrong_sides, wrong_size
 
 _IF_ALL_ELSE_FAILS: dict[str, Any] = {"evidence": Evidence.WEAK, "needs_trial": True}
@@ -214,11 +214,17 @@ def _table_to_cut(one: Operand, other: Operand) -> Remedy | None:
         cut = tuple(sizes[axis] if axis in longer else size for axis, size in enumerate(table.shape))
         is_square = len(longer) == 2 and table.shape[-1] == table.shape[-2]
         if longer and (is_square or longer == [table.rank - 2]) and broadcast_shape(cut, x.shape) == x.shape:
-            stops = [
-                f":{x.text}.size({axis - table.rank})" if axis in longer else ":" for axis in range(longer[-1] + 1)
-            ]
+            stops = [f":{_length(x, axis - table.rank)}" if axis in longer else ":" for axis in range(longer[-1] + 1)]
             return proposed(wrapped(table, f"$x[{', '.join(stops)}]"))
     return None
+
+
+def _length(x: Operand, axis: int) -> str:
+    """An expression for the size of an axis, counted from the end, that doesn't call a layer again."""
+    step = x.last_step
+    if x.text.endswith(")") and step and step.op in ("embedding", "linear") and axis < -1:
+        return f"{first_argument(x.site, step.before).text}.size({x.rank + axis})"
+    return f"{x.text}.size({axis})"
 
 
 def boolean_index(operation: Operation) -> Diagnosis | None:

@@ -9,7 +9,7 @@ from .constructors import built_here, rebuilt, resized
 from .facts import CONVOLUTIONS, RECURRENT, REDUCTIONS, RESHAPES, TRANSPOSES, facts_of
 from .operation import Diagnosis, Operand, Operation, Remedy, Step, proposed
 from .origins import counts_positions, features_of_size, flattened_axes, produced_instead
-from .proposals import first_argument, moved, replaced, together, unsqueezed, with_dim, wrapped
+from .proposals import first_argument, in_words, moved, replaced, together, unsqueezed, with_dim, wrapped
 from .trails import STRONG, at, last_change, squeezed_batch
 
 
@@ -37,7 +37,11 @@ def linear(operation: Operation) -> Diagnosis | None:
             clash=(x.shape[-1], expected) if flat != expected else None,
         )
     message = f"{operation.title} expects {count(expected, 'feature')} but receives {x.shape[-1]}"
-    if x.shape[-1] % 2 == 0 and any(_is_bidirectional(step.layer) for step in x.trail[-3:] if step.op in RECURRENT):
+    if (
+        x.shape[-1] > expected
+        and x.shape[-1] % 2 == 0
+        and any(_is_bidirectional(step.layer) for step in x.trail[-3:] if step.op in RECURRENT)
+    ):
         message += ", as the RNN before it runs in two directions"
     elif step := _reduced_features(x, expected, x.rank - 1):
         message += f", as {step.op} has removed the axis of {expected} from {as_tuple(step.before)}"
@@ -84,7 +88,15 @@ def _resize(operation: Operation, x: Operand, expected: int) -> Remedy:
         return built_here(operation, unsqueezed(x, x.rank, "one feature for each sample"))
     if remedy := _unbatched(x, expected) or misplaced_features(x, expected, x.rank - 1):
         return remedy.also(causes=built_here(operation).causes)
+    if remedy := _one_direction(x, expected):
+        return remedy.also(causes=built_here(operation).causes)
     remedy = resized(operation, flattened_axes(x, -1), in_features=x.shape[-1])
+    if step and _flattens_a_sequence(x, step, expected):
+        pooled = replaced(step, "$x.mean(dim=1)", "average over the steps", condition="their number varies")
+        if any(earlier.op == "pad_sequence" for earlier in x.trail):
+            return proposed(pooled, causes=[at(step)]).marked(condition="their mean will do", is_guess=True)
+        fixed = remedy.marked(condition=f"there are always {step.before[1]}")
+        return proposed(pooled, *fixed.fixes, causes=[*fixed.causes, at(step)]).marked(is_guess=True)
     if counts_positions(x, -1):
         remedy = remedy.marked(condition=f"this axis is always {x.shape[-1]} long", is_guess=True)
     remedy = remedy.also(*produced_instead(x, -1, expected).fixes)
@@ -93,6 +105,24 @@ def _resize(operation: Operation, x: Operand, expected: int) -> Remedy:
         return proposed(swap, *remedy.fixes, causes=remedy.causes)
     is_plain_flatten = step is not None and step.op in RESHAPES and step.shape[0] == step.before[0]
     return remedy if is_plain_flatten else remedy.also(causes=last_change(x))
+
+
+def _flattens_a_sequence(x: Operand, step: Step, expected: int) -> bool:
+    """One that is padded to each batch's longest, or for a Linear that was written for a single step."""
+    is_sequence = step.op in RESHAPES and len(step.before) == 3 and x.rank == 2 and step.before_kind != "map"
+    is_padded = any(earlier.op == "pad_sequence" for earlier in x.trail)
+    return is_sequence and step.shape[0] == step.before[0] and (is_padded or step.before[2] == expected)
+
+
+def _one_direction(x: Operand, expected: int) -> Remedy | None:
+    """`state[-1]` of an RNN that runs both ways, for a layer that was written for both."""
+    step = x.last_step
+    if not step or (step.op, step.before_kind) != ("getitem", "state") or x.shape[-1] * 2 != expected:
+        return None
+    if not any(_is_bidirectional(earlier.layer) for earlier in x.trail[-2:]):
+        return None
+    code = "$torch.cat([$x[-2], $x[-1]], dim=1)"
+    return proposed(replaced(step, code, f"join both directions: {in_words(code, 'state')}"), causes=[at(step)])
 
 
 def _unbatched(x: Operand, expected: int) -> Remedy | None:

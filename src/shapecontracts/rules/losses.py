@@ -6,10 +6,10 @@ import math
 from ..dims.display import as_tuple, count
 from ..findings.candidates import HERE, Candidate, Evidence, Rename, SetArgument, Wrap
 from .elementwise import broadcast_shape, mismatch_remedy, same_but_for_ones
-from .facts import BINARY_LOSSES
+from .facts import BINARY_LOSSES, RESHAPES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import maker_of
-from .proposals import moved, replaced, squeezed, together, wrapped
+from .proposals import dropped, moved, replaced, squeezed, together, wrapped
 from .trails import blamed, squeezed_batch, wrong_sides, wrong_size
 
 _USUAL_IGNORE_INDEX = -100
@@ -69,6 +69,14 @@ def _class_layout(x: Operand, target: Operand, expected: tuple[int, ...]) -> Can
         last_step = wrapped(x, "$x[:, -1]", condition="the last step scores the sample", is_guess=True)
         return squeezed(x, 1) if x.shape[1] == 1 else last_step
     if x.rank == 2 and target.rank > 1 and math.prod(target.shape) == x.shape[0]:
+        step = x.last_step
+        if (
+            step
+            and step.op in RESHAPES
+            and step.before[:1] + step.before[2:] == target.shape
+            and step.before_kind == "map"
+        ):
+            return dropped(step)  # its rows aren't pixels, so flat targets would run and mean nothing
         return wrapped(target, "$x.flatten()")
     if x.rank == 3 and target.shape == (x.shape[0] * x.shape[1],):
         return wrapped(x, "$x.flatten(0, 1)")

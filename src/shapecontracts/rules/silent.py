@@ -26,6 +26,9 @@ def outer_broadcast(one: Operand, other: Operand) -> Diagnosis | None:
         return None
     if row.descends_from(column):  # one tensor against itself
         return None
+    is_squeezed = row.last_step is not None and row.last_step.op == "squeeze"
+    if is_squeezed and any(step.layer and any(step is own for own in column.trail) for step in row.trail):
+        return None  # two parts of one output, of which only one was made a row, as for a ranking loss
     size = row.shape[0]
     message = f"{column} meets {row}, which pairs everything with everything in a ({size}, {size}) result"
     cause = Cause(variable=column.text, remark=f"{column.text} becomes a column here")
@@ -38,6 +41,8 @@ def batch_against_itself(operation: Operation) -> Diagnosis | None:
     small, large = sorted((one, other), key=lambda operand: operand.rank)
     extra, grown = large.rank - small.rank, broadcast_shape(one.shape, other.shape)
     if not small.rank or not extra or grown is None or not small.shape[0] == large.shape[0] > 1 == large.shape[extra]:
+        return None
+    if small.descends_from(large):  # one tensor against itself
         return None
     made_by = [operand.last_step.op if operand.last_step else "" for operand in (small, large)]
     if operation.name in ("eq", "ne") and made_by[1] in _PICK_A_CLASS and made_by[0] not in _PICK_A_CLASS:
