@@ -100,7 +100,7 @@ def test_a_worker_that_is_spawned_gets_advice(program):
 LAST_BATCH = """
 data = torch.utils.data.TensorDataset(torch.randn(COUNT, 2, 3))
 other = torch.utils.data.DataLoader(data, batch_size=1)
-loader = torch.utils.data.DataLoader(data, batch_size=8)
+loader = torch.utils.data.DataLoader(data, shuffle=True, batch_size=8)
 head, norm, noise = nn.Linear(6, 4), nn.BatchNorm1d(4), torch.randn(8, 4)
 for (x,) in loader:
     STEP
@@ -118,3 +118,13 @@ for (x,) in loader:
 def test_the_short_last_batch(program, count, step, mended):
     finding = program.mends(LAST_BATCH.replace("COUNT", str(count)).replace("STEP", step), mended)
     assert finding.notes[0].message.startswith(f"only the last batch fails: it holds {count % 8} sample")
+
+
+def test_samples_are_not_dropped_from_a_score_for_sure(program):
+    source = """
+        data, noise = torch.utils.data.TensorDataset(torch.randn(20, 4)), torch.randn(8, 4)
+        for (x,) in torch.utils.data.DataLoader(data, batch_size=8):
+            x + noise
+    """
+    finding = program.mends(source, "batch_size=8, drop_last=True)", is_sure=False)
+    assert finding.notes[0].message == "only the last batch fails: it holds 4 samples, not 8"

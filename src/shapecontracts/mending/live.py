@@ -30,8 +30,7 @@ _one_at_a_time = threading.Lock()
 
 def mended(draft: Draft, stack: Stack) -> Finding:
     """A fault of ours leaves the finding as it was, with a line that says so."""
-    has_changes = any(candidate.changes for candidate in draft.candidates)
-    if not (has_changes or draft.rule in ("contract-shape", UNWATCHED)) or not _one_at_a_time.acquire(blocking=False):
+    if not _is_worth_a_trial(draft) or not _one_at_a_time.acquire(blocking=False):
         return untried(draft)
     faults: list[Finding] = []
     try:
@@ -41,6 +40,13 @@ def mended(draft: Draft, stack: Stack) -> Finding:
     finally:
         _one_at_a_time.release()
     return dataclasses.replace(untried(draft), details=(*draft.details, faults[0].message, *faults[0].details))
+
+
+def _is_worth_a_trial(draft: Draft) -> bool:
+    """It has an edit, or the checker may see one that the running program couldn't."""
+    may_be_last_batch = draft.rule == "norm-batch" or draft.batch in (draft.clash or ())
+    has_changes = any(candidate.changes for candidate in draft.candidates)
+    return has_changes or may_be_last_batch or draft.rule in ("contract-shape", UNWATCHED)
 
 
 def _mended(draft: Draft, stack: Stack) -> Finding:
@@ -54,7 +60,7 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
             widest = widest or (scenario, baseline)
             suspects = [*baseline.troubles, *(baseline.doubts if draft.clash not in (None, UNTOLD) else ())]
             if trouble := next((own for own in suspects if _is_that(own, draft)), None):
-                if draft.rule == UNWATCHED:  # the checker has seen what the watcher couldn't
+                if draft.rule == UNWATCHED or trouble.is_in_last_batch:  # the checker sees more than the watcher
                     draft = trouble.draft() or draft
                 mender = Mender(bench, scenario, baseline, trouble, draft.batch)
                 return with_ranked(draft, mender.rank(_candidates(draft, trouble)))

@@ -79,7 +79,8 @@ class _Replay(Scenario, Aide):
     def looked_up(self, run: Run, scope: Scope, name: str, value: Any) -> Any:
         known = self._globals.get(scope.source.path) or next(iter(self._globals.values()))
         is_open = value is MISSING or (isinstance(value, Unknown) and not scope.is_script)
-        if not is_open or name not in known or name.startswith("__"):
+        is_not_yet_set = scope.is_script and "__file__" in known and name in scope.source.bindings()
+        if not is_open or is_not_yet_set or name not in known or name.startswith("__"):
             return value
         self.is_whole = False
         scope.names[name] = self._witness.value(known[name])

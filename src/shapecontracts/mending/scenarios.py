@@ -23,7 +23,7 @@ from ..static.checker import fakes
 from ..static.entries import Entry, functions_in, start
 from ..static.project import Project
 from ..static.run import Run
-from ..static.sizes.failures import Failure, worded
+from ..static.sizes.failures import Failure, LastBatch, worded
 from ..static.sizes.probes import Probe, World
 from ..static.sizes.search import Bug, Outcome, Search
 from ..static.source import UNREADABLE
@@ -73,6 +73,10 @@ class Trouble(NamedTuple):
     operations: int
     trail: frozenset[Place]  # the lines that have shaped its tensors
     bug: Bug
+
+    @property
+    def is_in_last_batch(self) -> bool:
+        return any(isinstance(mark, LastBatch) for mark in self.bug.versions[0].marks)
 
     def mark(self, version: Version, since: Version) -> Mark:
         return version.moved(self.place, since), self.rule, self.clash

@@ -1,5 +1,6 @@
 """What a DataLoader can stack, and what its short last batch does."""
 
+import ast
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,7 +29,17 @@ def in_last_batch(finding: Finding, loader: Site, size: int, usual: int) -> Find
     ]
     title = "DataLoader(..., drop_last=True)"
     dropping = Candidate(title, (SetArgument(loader, "drop_last", None, True),))
+    if finding.rule != "norm-batch" and not _is_for_training(
+        loader
+    ):  # a score would leave those samples out in silence
+        dropping = dataclasses.replace(dropping, condition="its samples can be left out", is_guess=True)
     return proposing(finding, [*own, dropping], draft.clash, usual)
+
+
+def _is_for_training(loader: Site) -> bool:
+    call = loader.node()
+    written = f"{loader.place().source()} {ast.unparse(call) if call else ''}"
+    return "shuffle=True" in written or ("train" in written.lower() and "train=False" not in written)
 
 
 def fields_of(sample: Any, name: str = "") -> Iterator[tuple[str, Any]]:
