@@ -30,9 +30,8 @@ def _locals_in(stack: Stack, module: str, function: str) -> dict[str, Any] | Non
 
 def collation(stack: Stack) -> Finding | None:
     fetch, site = _locals_in(stack, _FETCHING, "fetch"), users_site(stack)
-    is_torchs = stack[-1].frame.f_globals.get("__name__") == _COLLATING or _locals_in(
-        stack, _COLLATING, "collate_tensor"
-    )
+    is_stacking = _locals_in(stack, _COLLATING, "collate_tensor") is not None
+    is_torchs = is_stacking or stack[-1].frame.f_globals.get("__name__") == _COLLATING
     batch = (_locals_in(stack, _COLLATING, "default_collate") or {}).get("batch")
     if fetch is None or site is None or not is_torchs or batch is not fetch.get("data"):
         return None
@@ -171,12 +170,9 @@ def with_last_batch(finding: Finding, stack: Stack) -> Finding:
             continue
         rest = len(sampler) % usual
         is_at_fault = _is_about(finding, rest, usual) or (rest == 1 and finding.rule == "norm-batch")
-        if (
-            rest
-            and finding.batch == rest
-            and is_at_fault
-            and (site := _loader_site(stack, functools.partial(operator.is_, loader)))
-        ):
+        if not rest or finding.batch != rest or not is_at_fault:
+            continue
+        if site := _loader_site(stack, functools.partial(operator.is_, loader)):
             return in_last_batch(finding, site, rest, usual)
     return finding
 

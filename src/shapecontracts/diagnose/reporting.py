@@ -89,12 +89,8 @@ def _steps_shown(operand: Operand) -> list[Step]:
 
 def _row(step: Step) -> tuple[str, str]:
     text = with_names(step.shape, step.names)
-    if (
-        step.op in RESHAPES
-        and not step.library
-        and len(step.shape) == 2 < len(step.before)
-        and step.shape[0] == step.before[0]
-    ):
+    is_flatten = step.op in RESHAPES and len(step.shape) == 2 < len(step.before) and step.shape[0] == step.before[0]
+    if is_flatten and not step.library:
         text += f"  ({'*'.join(map(str, step.before[1:]))})"
     return step.title if step.before or step.library or step.op == "parameter" else "input", text
 

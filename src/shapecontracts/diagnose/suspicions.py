@@ -98,10 +98,9 @@ class Suspicions:
             if case and case.site and case.site.place() not in self._seen:
                 self.confirm(case if _has_one_output_for_good(case) else None)
                 self._seen.add(case.site.place())
-        is_over_rows = len(source.shape) == 2 and dim in (0, -2)
-        return (
-            self._suspect(silent.softmax_over_batch, self._scene.operation(op, args, kwargs)) if is_over_rows else None
-        )
+        if len(source.shape) == 2 and dim in (0, -2):
+            return self._suspect(silent.softmax_over_batch, self._scene.operation(op, args, kwargs))
+        return None
 
     def at_use_of_scores(self, op: Op, args: Any, kwargs: Any, source: Record) -> None:
         """Weights over instances are multiplied with their features, and never read row by row."""

@@ -135,9 +135,8 @@ class Watcher(TorchFunctionMode):
                 if op.name in SOFTMAXES:
                     record = records.of(source)
                     over_batch = self._suspicions.at_softmax(op, args, kwargs, record)
-                    record = record._replace(
-                        kind="weights" if op.name == "softmax" else record.kind, over_batch=over_batch
-                    )
+                    kind = "weights" if op.name == "softmax" else record.kind
+                    record = record._replace(kind=kind, over_batch=over_batch)
                 if record is not None:
                     records.set(result, record)
                 return

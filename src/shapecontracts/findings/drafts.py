@@ -29,9 +29,8 @@ class Draft(Finding):
 
 def as_advice(candidates: Iterable[Candidate]) -> list[Fix]:
     worth_showing = sorted((c for c in candidates if not c.needs_trial), key=lambda c: c.evidence)
-    return [Fix(title) for title in dict.fromkeys(candidate.full_title(is_sure=False) for candidate in worth_showing)][
-        :MOST_FIXES
-    ]
+    titles = dict.fromkeys(candidate.full_title(is_sure=False) for candidate in worth_showing)
+    return [Fix(title) for title in titles][:MOST_FIXES]
 
 
 def proposing(

@@ -79,9 +79,8 @@ def _project(stack: Stack) -> Project:
     project = Project(stubs, sys.argv[1:], _file_of)
     paths = [*linecache.cache, *(call.frame.f_code.co_filename for call in stack)]
     cells = (path for path in paths if owner_of(path) is Owner.USER and not Path(path).exists())
-    project.unsaved = {
-        path: text.encode() for path in cells if (text := "".join(linecache.getlines(path)))
-    } | as_started
+    texts = {path: "".join(linecache.getlines(path)) for path in cells}
+    project.unsaved = {path: text.encode() for path, text in texts.items() if text} | as_started
     return project
 
 

@@ -67,9 +67,8 @@ class Mender:
                 standing += filter(None, (self._try(candidate, halfway) for candidate in tier))
         for evidence in Evidence if self._depth < _LONGEST_CHAIN else ():
             if not _has_winner(standing):
-                standing += filter(
-                    None, (self._go_on(*own) for own in halfway if own.tried.candidate.evidence is evidence)
-                )
+                stuck = (own for own in halfway if own.tried.candidate.evidence is evidence)
+                standing += filter(None, (self._go_on(*own) for own in stuck))
         if not any(own.version for own in standing):
             standing += filter(None, (self._as_far_as_it_goes(*own) for own in halfway))
         return _ranked(standing)
@@ -79,13 +78,13 @@ class Mender:
         if first.candidate.needs_trial or not self._trouble or not may_be_another_mistake(following, self._trouble):
             return None
         condition = f"the next failure, on line {following.place.line}, has a cause of its own"
-        return first._replace(candidate=dataclasses.replace(first.candidate, condition=condition, is_guess=True))
+        return first._replace(candidate=_as_guess(first.candidate, condition))
 
     def _heeding_weights(self, candidate: Candidate) -> Candidate:
         resized = [change.at for change in candidate.changes if isinstance(change, SetArgument) and change.old]
         if not any(isinstance(site, Site) and site.place() in self._baseline.log.loaded for site in resized):
             return candidate
-        return dataclasses.replace(candidate, condition="no checkpoint has to fit it", is_guess=True)
+        return _as_guess(candidate, "no checkpoint has to fit it")
 
     def _try(self, candidate: Candidate, halfway: list[_Halfway]) -> Tried | None:
         ways, verdicts = self._writer.ways(candidate), set()
@@ -96,9 +95,7 @@ class Mender:
             self._seen.add(tuple(version.contents.values()))
             verdict, following = self._verdict(candidate, version)
             if way.is_blunt and not candidate.is_guess:
-                candidate = dataclasses.replace(
-                    candidate, condition="the tensor is as it is meant to be", is_guess=True
-                )
+                candidate = _as_guess(candidate, "the tensor is as it is meant to be")
             if verdict is Verdict.PASSED:
                 if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
@@ -136,11 +133,8 @@ class Mender:
             return Verdict.FAILED if does_harm else Verdict.PASSED, None
         verdict, following = judged(self._baseline, self._trouble, after)
         self._has_ended_step = after.log.trained_after >= self._trouble.operations
-        if (
-            verdict is Verdict.PASSED
-            and not after.log.has_short_batch
-            and self._fails_for_another_batch(self._trouble, version)
-        ):
+        has_seen_one_size = verdict is Verdict.PASSED and not after.log.has_short_batch
+        if has_seen_one_size and self._fails_for_another_batch(self._trouble, version):
             return Verdict.FAILED, None
         return verdict, following
 
@@ -157,7 +151,7 @@ class Mender:
         if first.version is None or self._bench.steps_left <= 0:
             return None
         baseline = self._bench.run(self._scenario, first.version, keeps_books=True)
-        trouble = next((own for own in baseline.troubles if own[:4] == following[:4]), None)
+        trouble = next((own for own in baseline.troubles if own.identity == following.identity), None)
         draft = trouble.draft() if trouble else None
         if draft is None:
             return None
@@ -170,6 +164,10 @@ class Mender:
         if not (is_overwritten and first.title != first.candidate.title):
             title = f"{first.title}, and {title}"
         return Tried(dataclasses.replace(first.candidate, why=""), title, version)
+
+
+def _as_guess(candidate: Candidate, condition: str) -> Candidate:
+    return dataclasses.replace(candidate, condition=condition, is_guess=True)
 
 
 def _all_hunks(version: Version) -> list[Hunk]:

@@ -75,6 +75,10 @@ class Trouble(NamedTuple):
     bug: Bug
 
     @property
+    def identity(self) -> Hashable:
+        return self.place, self.rule, self.layer, self.clash
+
+    @property
     def is_in_last_batch(self) -> bool:
         return any(isinstance(mark, LastBatch) for mark in self.bug.versions[0].marks)
 

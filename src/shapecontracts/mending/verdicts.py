@@ -25,7 +25,7 @@ def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Tro
         return after.version.moved(place, before.version)
 
     def is_same(old: Trouble, new: Trouble) -> bool:
-        return (now(old.place), *old[1:4]) == (new.place, *new[1:4])
+        return old._replace(place=now(old.place)).identity == new.identity
 
     if any(is_same(target, own) for own in (*after.troubles, *after.doubts)):
         return Verdict.UNCHANGED, None

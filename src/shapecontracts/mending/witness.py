@@ -105,8 +105,7 @@ class Witness:
             return cls
         if isinstance(live, types.FunctionType) and (found := self.node_of(inspect.unwrap(live).__code__)):
             node, scope = found
-            cells = zip(live.__code__.co_freevars, live.__closure__ or (), strict=True)
-            return self._run.define(node, self.enclosed(scope, _contents(cells)))
+            return self._run.define(node, self.enclosed(scope, _closed_over(live)))
         home, name = getattr(live, "__module__", None) or "", live.__name__
         for public in (torch, nn, nn.functional):
             home = public.__name__ if vars(public).get(name) is live else home
@@ -128,20 +127,13 @@ class Witness:
         methods = [inspect.unwrap(member) for member in vars(live).values() if inspect.isfunction(member)]
         for method in methods:
             if (found := self.node_of(method.__code__)) and (node := _owners(found[1].source.tree).get(found[0])):
-                cells = [
-                    pair
-                    for own in methods
-                    for pair in zip(own.__code__.co_freevars, own.__closure__ or (), strict=True)
-                ]
-                return self._defined(node, found[1], _contents(cells))
+                return self._defined(node, found[1], _closed_over(*methods))
         path = getattr(sys.modules.get(live.__module__), "__file__", None)
         source = self._run.project.source_if_readable(path) if path and owner_of(path) is Owner.USER else None
         definition = source.definition(live.__name__) if source else None
-        return (
-            self._defined(definition, self._run.scope_of(source), {})
-            if source and isinstance(definition, ast.ClassDef)
-            else None
-        )
+        if source is None or not isinstance(definition, ast.ClassDef):
+            return None
+        return self._defined(definition, self._run.scope_of(source), {})
 
     def _defined(self, node: ast.ClassDef, scope: Scope, variables: dict[str, Any]) -> Class:
         if id(node) not in self._known:
@@ -204,11 +196,12 @@ def _callee(site: Site) -> str:
     return str(getattr(function, "attr", getattr(function, "id", "")))
 
 
-def _contents(cells: Any) -> dict[str, Any]:
+def _closed_over(*functions: types.FunctionType) -> dict[str, Any]:
     found = {}
-    for name, cell in cells:
-        with contextlib.suppress(ValueError):  # it is still empty
-            found[name] = cell.cell_contents
+    for function in functions:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # it is still empty
+                found[name] = cell.cell_contents
     return found
 
 

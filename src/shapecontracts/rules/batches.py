@@ -29,9 +29,8 @@ def in_last_batch(finding: Finding, loader: Site, size: int, usual: int) -> Find
     ]
     title = "DataLoader(..., drop_last=True)"
     dropping = Candidate(title, (SetArgument(loader, "drop_last", None, True),))
-    if finding.rule != "norm-batch" and not _is_for_training(
-        loader
-    ):  # a score would leave those samples out in silence
+    is_training = finding.rule == "norm-batch" or _is_for_training(loader)
+    if not is_training:  # a score would leave those samples out in silence
         dropping = dataclasses.replace(dropping, condition="its samples can be left out", is_guess=True)
     return proposing(finding, [*own, dropping], draft.clash, usual)
 

@@ -37,11 +37,8 @@ def linear(operation: Operation) -> Diagnosis | None:
             clash=(x.shape[-1], expected) if flat != expected else None,
         )
     message = f"{operation.title} expects {count(expected, 'feature')} but receives {x.shape[-1]}"
-    if (
-        x.shape[-1] > expected
-        and x.shape[-1] % 2 == 0
-        and any(_is_bidirectional(step.layer) for step in x.trail[-3:] if step.op in RECURRENT)
-    ):
+    has_two_directions = any(_is_bidirectional(step.layer) for step in x.trail[-3:] if step.op in RECURRENT)
+    if has_two_directions and x.shape[-1] > expected and x.shape[-1] % 2 == 0:
         message += ", as the RNN before it runs in two directions"
     elif step := _reduced_features(x, expected, x.rank - 1):
         message += f", as {step.op} has removed the axis of {expected} from {as_tuple(step.before)}"

@@ -70,12 +70,8 @@ def _class_layout(x: Operand, target: Operand, expected: tuple[int, ...]) -> Can
         return squeezed(x, 1) if x.shape[1] == 1 else last_step
     if x.rank == 2 and target.rank > 1 and math.prod(target.shape) == x.shape[0]:
         step = x.last_step
-        if (
-            step
-            and step.op in RESHAPES
-            and step.before[:1] + step.before[2:] == target.shape
-            and step.before_kind == "map"
-        ):
+        was_a_map = step is not None and step.op in RESHAPES and step.before_kind == "map"
+        if step and was_a_map and step.before[:1] + step.before[2:] == target.shape:
             return dropped(step)  # its rows aren't pixels, so flat targets would run and mean nothing
         return wrapped(target, "$x.flatten()")
     if x.rank == 3 and target.shape == (x.shape[0] * x.shape[1],):
