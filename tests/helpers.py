@@ -44,6 +44,8 @@ def apply(fix):
     for path, content in with_edits(fix.edits, lambda path: Path(path).read_bytes()).items():
         Path(path).write_bytes(content)
         linecache.cache.pop(path, None)
+        # Python takes its bytecode for fresh if the file has kept its size and was last written in the same second.
+        Path(importlib.util.cache_from_source(path)).unlink(missing_ok=True)
 
 
 def load(folder, source):
