@@ -205,3 +205,12 @@ def test_a_table_of_positions_is_cut_without_calling_a_layer_twice(program):
         Net()(torch.ones(4, 7).long())
     """
     program.mends(source, "self.places[:, :ids.size(1)]")
+
+
+def test_a_factor_of_one_is_left_out(program):
+    source = """
+        width = 10
+        model = nn.Sequential(nn.Conv2d(3, width, 3), nn.Flatten(), nn.Linear(width * 2 * 6 * 6, 4))
+        model(torch.randn(5, 3, 8, 8))
+    """
+    program.mends(source, "nn.Linear(width * 6 * 6, 4)")

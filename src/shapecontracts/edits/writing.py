@@ -125,6 +125,10 @@ def _title(document: Document, shown: ast.AST, edits: list[Edit]) -> str:
 
 def _rewritten(document: Document, node: ast.expr, text: str) -> Way:
     parent, new = document.parent(node), ast.parse(text, mode="eval").body
+    if text == "1" and isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
+        other = parent.left if node is parent.right else parent.right
+        if isinstance(other, _ATOMS) and parent.lineno == parent.end_lineno:
+            return _rewritten(document, parent, document.text(other))
     binds_as_tightly = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Mult)
     is_product = isinstance(new, ast.BinOp) and isinstance(new.op, ast.Mult)
     edit = document.replacing(node, text if binds_as_tightly and is_product else _fitted(document, node, text))
