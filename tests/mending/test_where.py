@@ -214,3 +214,13 @@ def test_a_factor_of_one_is_left_out(program):
         model(torch.randn(5, 3, 8, 8))
     """
     program.mends(source, "nn.Linear(width * 6 * 6, 4)")
+
+
+def test_an_axis_that_a_later_line_needs_too_goes_to_the_variable(program):
+    """With the axis at its first use alone, the second would run, and give (6, 6)."""
+    source = """
+        first = torch.arange(6) * 4
+        plays = first + torch.randint(20, (6, 11))
+        negative = first + torch.randint(20, (6, 1))
+    """
+    program.mends(source, "first = (torch.arange(6) * 4)[:, None]")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..edits.content import NotApplicable
 from ..edits.diffs import Hunk
 from ..edits.writing import Way, Writer
-from ..findings.candidates import Candidate, Evidence, SetArgument
+from ..findings.candidates import Candidate, Evidence, SetArgument, Wrap
 from ..findings.drafts import MOST_FIXES, untried
 from ..findings.finding import Finding, Fix, Note, Place, short_path, with_fixes
 from ..findings.ignores import silences
@@ -54,7 +54,7 @@ class Mender:
         self._bench, self._scenario, self._baseline, self._trouble = bench, scenario, baseline, trouble
         self._batch, self._depth = batch, depth
         self._writer = Writer(functools.partial(bench.document, baseline.version), baseline.ledger)
-        self._has_ended_step = False  # in the latest trial
+        self._has_ended_step = self._has_paired = False  # in the latest trial
         self._seen: set[tuple[bytes, ...]] = set()
 
     def rank(self, candidates: Sequence[Candidate]) -> Ranking:
@@ -88,10 +88,10 @@ class Mender:
 
     def _try(self, candidate: Candidate, halfway: list[_Halfway]) -> Tried | None:
         ways, verdicts = self._writer.ways(candidate), set()
-        first_halfway = None
+        first_halfway, pairing = None, None
         for way, version in self._versions(ways):
             if tuple(version.contents.values()) in self._seen:  # another candidate in other words
-                return None
+                return pairing
             self._seen.add(tuple(version.contents.values()))
             verdict, following = self._verdict(candidate, version)
             if way.is_blunt and not candidate.is_guess:
@@ -99,10 +99,15 @@ class Mender:
             if verdict is Verdict.PASSED:
                 if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
-                return Tried(candidate, way.title, version)
+                if not (self._has_paired and any(isinstance(change, Wrap) for change in candidate.changes)):
+                    return Tried(candidate, way.title, version)
+                # Another line may need the same new axis, and run without it. Then a later way is the right one.
+                pairing = pairing or Tried(candidate, way.title, version)
             if following is not None and first_halfway is None:
                 first_halfway = _Halfway(Tried(candidate, way.title, version), following)
             verdicts.add(verdict)
+        if pairing is not None:
+            return pairing
         if first_halfway is not None:
             halfway.append(first_halfway)
         no_effect = set() if self._scenario.is_whole else {Verdict.UNCHANGED}
@@ -133,6 +138,7 @@ class Mender:
             return Verdict.FAILED if does_harm else Verdict.PASSED, None
         verdict, following = judged(self._baseline, self._trouble, after)
         self._has_ended_step = after.log.trained_after >= self._trouble.operations
+        self._has_paired = bool(after.log.paired_at)
         has_seen_one_size = verdict is Verdict.PASSED and not after.log.has_short_batch
         if has_seen_one_size and self._fails_for_another_batch(self._trouble, version):
             return Verdict.FAILED, None

@@ -19,6 +19,7 @@ class Log:
     passed_at: set[Place] = field(default_factory=set)
     lost_at: set[Place] = field(default_factory=set)
     assumed_at: dict[Place, int] = field(default_factory=dict)  # with the operations before an unknown first came
+    paired_at: set[Place] = field(default_factory=set)  # where a broadcast has set an axis against its like
     loaded: set[Place] = field(default_factory=set)  # where the layers were built whose weights are a checkpoint's
     trained_after: int = 0  # the operations before the last `backward` of a loss that is known
     has_short_batch: bool = False

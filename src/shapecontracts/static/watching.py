@@ -1,7 +1,7 @@
 """The watcher that `explain` has, told where the interpreter is."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,6 +28,15 @@ class _NeverSeen(set[Place]):
 
     def add(self, place: Place) -> None:
         pass
+
+
+def _pairs_everything(tensors: Sequence[Tensor]) -> bool:
+    """As (n,) does with (n, 1)."""
+    shapes = sorted((tensor.shape for tensor in tensors[:2]), key=len)
+    if len(shapes) < 2 or not 0 < len(shapes[0]) < len(shapes[1]):
+        return False
+    small, large = shapes
+    return small[0] == large[0] > 1 == large[-len(small)]
 
 
 class StaticWatcher(Watcher):
@@ -81,6 +90,8 @@ class StaticWatcher(Watcher):
         outputs = [item for item in (result if isinstance(result, tuple) else (result,)) if isinstance(item, Tensor)]
         if outputs:
             self.run.spend(STEPS_PER_OPERATION)
+        if op.broadcasts and self.run.aides and _pairs_everything(tensors):
+            self.run.log.paired_at.add(self.run.site().place())
         if is_marked:
             has_dtype = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
             for output in outputs:
