@@ -224,3 +224,19 @@ def test_an_axis_that_a_later_line_needs_too_goes_to_the_variable(program):
         negative = first + torch.randint(20, (6, 1))
     """
     program.mends(source, "first = (torch.arange(6) * 4)[:, None]")
+
+
+def test_positions_times_frequencies(program):
+    source = """
+        positions = torch.arange(20).float()
+        frequencies = torch.exp(-torch.arange(0, 32, 2).float())
+        table = torch.zeros(20, 32)
+        table[:, 0::2] = torch.sin(positions * frequencies)
+        table[:, 1::2] = torch.cos(positions * frequencies)
+    """
+    program.mends(source, "positions = torch.arange(20).float().unsqueeze(1)")
+
+
+def test_two_rows_whose_product_is_only_summed_get_no_edit(program):
+    (finding,) = program.findings("(torch.arange(20.0) * torch.rand(16)).sum()")
+    assert (finding.rule, finding.fixes) == ("broadcast-size", ())

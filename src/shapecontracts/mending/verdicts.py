@@ -4,6 +4,7 @@ import enum
 import math
 
 from ..findings.finding import Place
+from ..rules.models import UNEXPLAINED
 from .scenarios import Result, Trouble
 
 # With a wrong batch size written into a layer, these fail for any other.
@@ -71,6 +72,7 @@ def needs_its_batch_size(target: Trouble, batch: int, other: Result) -> bool:
     place = other.version.moved(target.place)
     for own in other.troubles:
         is_about_batches = set(own.clash or ()) == {batch, batch + 1} and own.rule not in _SIZES_OF_LAYERS
-        if (own.place, own.layer) == (place, target.layer) and not is_about_batches:
+        is_another_operation = own.rule == UNEXPLAINED and own.rule != target.rule  # whose sizes we can't tell
+        if (own.place, own.layer) == (place, target.layer) and not (is_about_batches or is_another_operation):
             return True
     return False

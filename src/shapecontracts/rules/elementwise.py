@@ -54,12 +54,15 @@ def elementwise(operation: Operation) -> Diagnosis | None:
                 f"{operation.title} cannot broadcast {one} with {other}: "
                 f"{one.shape[axis]} meets {other.shape[axis]} in axis {max(one.rank, other.rank) + axis}"
             )
-            gate = _gate(one, other) if operation.name == "mul" else Remedy()
+            remedy = mismatch_remedy(one, other, is_mask)
+            if operation.name == "mul":
+                gate = _gate(one, other)
+                remedy = gate if gate.fixes else remedy.also(*_outer_product(one, other))
             return Diagnosis(
                 "broadcast-size",
                 message,
                 (one, other),
-                gate if gate.fixes else mismatch_remedy(one, other, is_mask),
+                remedy,
                 clash=first_clash(one.shape, other.shape),
             )
     if operation.in_place and len(operands) > 1:
@@ -78,6 +81,14 @@ def _gate(one: Operand, other: Operand) -> Remedy:
         return Remedy()
     each = produced(gate, 1, x.shape[1]).marked(condition="each channel has a gate of its own")
     return each.also(*produced(gate, 1, 1).marked(condition="all channels share one").fixes)
+
+
+def _outer_product(one: Operand, other: Operand) -> list[Candidate]:
+    """A row times a range, as positions times frequencies. Only what follows can tell which is the column."""
+    has_a_range = any(own.trail and own.trail[0].op in ("arange", "linspace") for own in (one, other))
+    if (one.rank, other.rank) != (1, 1) or not has_a_range:
+        return []
+    return [unsqueezed(own, 1, "each with each", **_IF_ALL_ELSE_FAILS) for own in (one, other)]
 
 
 def same_but_for_ones(operand: Operand, model: Operand) -> Candidate | None:
