@@ -240,3 +240,12 @@ def test_positions_times_frequencies(program):
 def test_two_rows_whose_product_is_only_summed_get_no_edit(program):
     (finding,) = program.findings("(torch.arange(20.0) * torch.rand(16)).sum()")
     assert (finding.rule, finding.fixes) == ("broadcast-size", ())
+
+
+def test_a_stray_axis_in_one_piece_of_a_cat(program):
+    source = """
+        user, context = torch.randn(6, 24), torch.randn(6, 1, 24)
+        scores = nn.Linear(48, 3)(torch.cat([user, context], dim=-1))
+        F.cross_entropy(scores, torch.randint(3, (6,))).backward()
+    """
+    program.mends(source, "torch.cat([user, context.squeeze(1)], dim=-1)")

@@ -84,7 +84,8 @@ def _rearrangements(x: Operand, is_strict: bool) -> Iterator[tuple[Sizes, Candid
     for axis in range(x.rank + 1) if is_strict else ():
         if shape[axis : axis + 1] != (1,):
             yield (*shape[:axis], 1, *shape[axis:]), unsqueezed(x, axis, **_LEFT_OUT)
-    if x.rank > 2:
+    is_a_squeeze = x.rank == 3 and 1 in shape[1:]  # which it would only rival
+    if x.rank > 2 and not is_a_squeeze:
         yield (shape[0], math.prod(shape[1:])), wrapped(x, "$x.flatten(1)", **_LEFT_OUT)
     # Of two equal sizes, no trial could tell which one is to move.
     for source in (axis for axis in range(x.rank) if is_strict and shape.count(shape[axis]) == 1 and shape[axis] > 1):
