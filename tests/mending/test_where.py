@@ -249,3 +249,21 @@ def test_a_stray_axis_in_one_piece_of_a_cat(program):
         F.cross_entropy(scores, torch.randint(3, (6,))).backward()
     """
     program.mends(source, "torch.cat([user, context.squeeze(1)], dim=-1)")
+
+
+@pytest.mark.parametrize(
+    ("index", "mended", "is_sure"),
+    [("torch.zeros(4, 5)", "table[index.long()]", True), ("torch.ones(6)", "table[index.bool()]", False)],
+)
+def test_an_index_of_floats_may_be_a_mask(program, index, mended, is_sure):
+    program.mends(f"table, index = torch.randn(6, 3), {index}\ntable[index]", mended, is_sure)
+
+
+@pytest.mark.parametrize("loss", ["nn.CTCLoss()", "F.ctc_loss"])
+@pytest.mark.parametrize("lengths", ["torch.full((4,), {})", "[{}] * 4"])
+def test_ctc_takes_time_first(program, loss, lengths):
+    source = f"""
+        scores = nn.Linear(8, 29)(torch.randn(4, 28, 8)).log_softmax(-1)
+        {loss}(scores, torch.randint(1, 29, (4, 7)), {lengths.format(28)}, {lengths.format(7)}).backward()
+    """
+    program.mends(source, "(scores.transpose(0, 1), torch.randint")

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from . import attention, convolution, elementwise, joins, linear, losses, norms, products, recurrent, reshapes
-from .dtypes import wrong_device, wrong_dtype
+from .dtypes import float_index, wrong_device, wrong_dtype
 from .facts import REGRESSION_LOSSES, facts_of
 from .operation import Diagnosis, Layer, Operand, Operation, Rule
 
@@ -26,6 +26,7 @@ RULES: dict[str, Rule] = {
     "class_loss": losses.classification,
     "binary_loss": losses.same_shape,
     "regression_loss": losses.same_shape,
+    "ctc_loss": losses.ctc,
     "elementwise": elementwise.elementwise,
     "expansion": elementwise.expansion,
     "index": elementwise.boolean_index,
@@ -94,7 +95,8 @@ def layer_operation(
 
 def diagnose(operation: Operation) -> Diagnosis | None:
     """Why torch has refused the operation, judged from its operands; None if no rule can tell."""
-    for rule in (RULES.get(facts_of(operation.name).family), wrong_device, wrong_dtype, reshapes.missing_axis):
+    own = RULES.get(facts_of(operation.name).family)
+    for rule in (own, wrong_device, wrong_dtype, float_index, reshapes.missing_axis):
         if rule is not None and (diagnosis := rule(operation)) is not None:
             return diagnosis
     return None

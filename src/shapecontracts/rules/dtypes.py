@@ -8,7 +8,7 @@ import torch
 
 from ..findings.candidates import Candidate
 from .conversions import cast_code, dtype_name
-from .facts import BINARY_LOSSES, CLASS_LOSSES, Trait, having, of_family
+from .facts import BINARY_LOSSES, CLASS_LOSSES, Trait, facts_of, having, of_family
 from .operation import Diagnosis, Operand, Operation, proposed
 from .proposals import cast, wrapped
 from .trails import at
@@ -104,6 +104,26 @@ def _embedding(operation: Operation, ids: Operand) -> Diagnosis:
     return diagnosis._replace(
         message=message, remedy=proposed(fix if step.op == "embedding" else None, causes=[at(step)])
     )
+
+
+def float_index(operation: Operation) -> Diagnosis | None:
+    """Fake kernels refuse this too, so it is only asked after a failure."""
+    if facts_of(operation.name).family != "index":
+        return None
+    index = operation.args[1]
+    parts = index if type(index) is tuple else (index,)
+    wrong = next((part for part in parts if isinstance(part, Operand) and _is_float(part)), None)
+    if wrong is None:
+        return None
+    diagnosis = _cast(operation, wrong, torch.int64, "needs whole-number indices or a bool mask")
+    # A mask of zeros and ones would run as indices, and pick the first two rows.
+    may_be_mask = wrong is not index or wrong.shape == operation.args[0].shape[: wrong.rank]
+    if may_be_mask and diagnosis.remedy and diagnosis.remedy.fixes:
+        as_mask = cast(wrong, cast_code(["bool"]), condition="it is a mask", is_guess=True)
+        return diagnosis._replace(
+            remedy=diagnosis.remedy.marked(condition="it holds indices", is_guess=True).also(as_mask)
+        )
+    return diagnosis
 
 
 def wrong_device(operation: Operation) -> Diagnosis | None:

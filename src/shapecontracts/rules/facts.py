@@ -50,6 +50,7 @@ _ROWS: list[tuple[str, Facts]] = [
     ("cross_entropy nll_loss", Facts("class_loss", tensors=_PAIR)),
     ("binary_cross_entropy binary_cross_entropy_with_logits", Facts("binary_loss", tensors=_PAIR)),
     ("mse_loss l1_loss smooth_l1_loss huber_loss kl_div poisson_nll_loss", Facts("regression_loss", tensors=_PAIR)),
+    ("ctc_loss", Facts("ctc_loss", tensors=("log_probs", "targets", "input_lengths", "target_lengths"))),
     (
         "add sub subtract mul multiply div divide true_divide truediv floordiv floor_divide remainder mod fmod pow "
         "and or xor bitwise_and bitwise_or maximum minimum lerp addcmul addcdiv atan2 hypot xlogy copy "

@@ -132,6 +132,19 @@ def _encoding(operation: Operation, target: Operand, classes: int, used: list[in
     return proposed(fix)
 
 
+def ctc(operation: Operation) -> Diagnosis | None:
+    x, lengths = operation.get(0, "log_probs"), operation.get(2, "input_lengths")
+    sizes = lengths.shape if isinstance(lengths, Operand) else (len(lengths),)
+    if x.rank != 3 or len(sizes) != 1 or sizes[0] == x.shape[1]:
+        return None
+    message = (
+        f"{operation.title} takes scores of (time, batch, classes), but receives {x} for {count(sizes[0], 'length')}"
+    )
+    is_batch_first = x.shape[0] == sizes[0] and maker_of(x, 1) is None
+    fix = moved(x, 0, 1, "time goes first", is_proven=True) if is_batch_first else None
+    return Diagnosis("loss-batch", message, (x,), blamed(x, fix), clash=(x.shape[1], sizes[0]))
+
+
 def not_a_scalar(operation: Operation) -> Diagnosis | None:
     """`backward()` with no gradient."""
     loss = operation.args[0]
