@@ -79,11 +79,16 @@ class Writer:
         written = _argument(document, call, change)
         is_size = type(change.old) is not bool and isinstance(change.old, int) and isinstance(change.value, int)
         if written is not None and is_size:
+            # A variable that was filled out of sight has no better place to be mended.
+            is_opaque = isinstance(written, ast.Name) and not self._ledger.evaluations(
+                document.path, written, change.old
+            )
             for path, node, text in size_rewrites(document.path, written, change, self._ledger):
                 home = self._document(path)
                 if home is not None and (own := home.own(node)) is not None:
                     is_constant = own is written and not any(map(str.isalpha, text))
-                    is_blunt = text.isdigit() and any(isinstance(part, ast.Name) for part in ast.walk(own))
+                    has_names = any(isinstance(part, ast.Name) for part in ast.walk(own))
+                    is_blunt = text.isdigit() and has_names and not is_opaque
                     way = _rewritten(home, own, home.as_written(text))
                     yield way._replace(in_place=(change,) if is_constant else (), is_blunt=is_blunt)
             return
