@@ -5,7 +5,7 @@ import dataclasses
 from typing import Any
 
 from ..findings.sites import Site
-from ..findings.source import as_receiver
+from ..findings.source import as_receiver, assigned_to
 from ..rules.facts import LOSSES
 from ..rules.operation import Operand, Operation
 
@@ -22,7 +22,10 @@ _LONGEST = 60
 
 def spelled(operation: Operation, site: Site | None) -> Operation:
     """`site` is the expression that made the call: of the operation itself, or else of a layer around it."""
-    written = _arguments(site.node() if site else None, None if operation.layer else operation.name)
+    call = site.node() if site else None
+    written = _arguments(call, None if operation.layer else operation.name)
+    if site and operation.name == "setitem" and isinstance(call, ast.Subscript):
+        written |= {2: assigned} if (assigned := assigned_to(call, site.path)) else {}
     is_inner = operation.layer is not None and operation.name != "model"  # so the line has made some other call
     usual = _USUAL_NAMES.get(operation.name, ("x", "y", "z"))
 
@@ -51,12 +54,15 @@ def _arguments(node: ast.AST | None, name: str | None) -> dict[int | str, ast.ex
             called = getattr(func, "attr", getattr(func, "id", "")).strip("_")
             if name and called not in name and name not in called:
                 return {}
-            is_method = (
-                name and isinstance(func, ast.Attribute) and ast.unparse(func.value).split(".")[0] not in _MODULES
-            )
+            is_method = name and isinstance(func, ast.Attribute) and not _is_module(func.value)
             positional = [func.value, *args] if is_method and isinstance(func, ast.Attribute) else args
             return {**dict(enumerate(positional)), **{k.arg: k.value for k in keywords if k.arg}}
     return {}
+
+
+def _is_module(node: ast.expr) -> bool:
+    """`torch.linalg` is one, and `torch.zeros(3)` is not."""
+    return _is_module(node.value) if isinstance(node, ast.Attribute) else getattr(node, "id", "") in _MODULES
 
 
 def _node(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> ast.expr | None:

@@ -104,6 +104,21 @@ def measured_variable(node: ast.AST | None) -> ast.Name | None:
     return None
 
 
+def assigned_to(target: ast.Subscript, path: str) -> ast.expr | None:
+    """The `value` of `x[i] = value`, also as one of several."""
+    tree = tree_of(path)
+    for statement in (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Assign)):
+        match statement.targets, statement.value:
+            case [ast.Tuple(elts=targets)], ast.Tuple(elts=values) if len(targets) == len(values):
+                pairs = list(zip(targets, values, strict=True))
+            case _:
+                pairs = [(own, statement.value) for own in statement.targets]
+        for own, value in pairs:
+            if (own.lineno, own.col_offset) == (target.lineno, target.col_offset) and text_of(own) == text_of(target):
+                return value
+    return None
+
+
 def excerpt_of(node: ast.AST, most: int = 60) -> str:
     text = text_of(node).partition("\n")[0]
     return text if len(text) <= most else f"{text[: most - 3]}..."
