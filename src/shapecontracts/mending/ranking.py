@@ -75,7 +75,8 @@ class Mender:
 
     def _as_far_as_it_goes(self, first: Tried, following: Trouble) -> Tried | None:
         """A second mistake that has no fix must not cost the first its own."""
-        if first.candidate.needs_trial or not self._trouble or not may_be_another_mistake(following, self._trouble):
+        is_doubtful = first.candidate.needs_trial or bool(first.candidate.condition)
+        if is_doubtful or not self._trouble or not may_be_another_mistake(following, self._trouble):
             return None
         condition = f"the next failure, on line {following.place.line}, has a cause of its own"
         return first._replace(candidate=_as_guess(first.candidate, condition))
@@ -99,7 +100,7 @@ class Mender:
             if verdict is Verdict.PASSED:
                 if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
-                if not (self._has_paired and any(isinstance(change, Wrap) for change in candidate.changes)):
+                if not (self._has_paired and _is_wrap(candidate)):
                     return Tried(candidate, way.title, version)
                 # Another line may need the same new axis, and run without it. Then a later way is the right one.
                 pairing = pairing or Tried(candidate, way.title, version)
@@ -139,6 +140,8 @@ class Mender:
         verdict, following = judged(self._baseline, self._trouble, after)
         self._has_ended_step = after.log.trained_after >= self._trouble.operations
         self._has_paired = bool(after.log.paired_at)
+        if candidate.needs_trial and version.moved(self._trouble.place, self._baseline.version) in after.log.paired_at:
+            return Verdict.FAILED, None  # the line only runs as it sets an axis against its like
         has_seen_one_size = verdict is Verdict.PASSED and not after.log.has_short_batch
         if has_seen_one_size and self._fails_for_another_batch(self._trouble, version):
             return Verdict.FAILED, None
@@ -156,6 +159,8 @@ class Mender:
         """The edit together with a sure fix of the failure that comes next."""
         if first.version is None or self._bench.steps_left <= 0:
             return None
+        if first.candidate.needs_trial and _is_wrap(first.candidate):  # the step is missing further back
+            return None
         baseline = self._bench.run(self._scenario, first.version, keeps_books=True)
         trouble = next((own for own in baseline.troubles if own.identity == following.identity), None)
         draft = trouble.draft() if trouble else None
@@ -170,6 +175,10 @@ class Mender:
         if not (is_overwritten and first.title != first.candidate.title):
             title = f"{first.title}, and {title}"
         return Tried(dataclasses.replace(first.candidate, why=""), title, version)
+
+
+def _is_wrap(candidate: Candidate) -> bool:
+    return any(isinstance(change, Wrap) for change in candidate.changes)
 
 
 def _as_guess(candidate: Candidate, condition: str) -> Candidate:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -31,12 +32,11 @@ class _NeverSeen(set[Place]):
 
 
 def _pairs_everything(tensors: Sequence[Tensor]) -> bool:
-    """As (n,) does with (n, 1)."""
-    shapes = sorted((tensor.shape for tensor in tensors[:2]), key=len)
-    if len(shapes) < 2 or not 0 < len(shapes[0]) < len(shapes[1]):
+    """As (n,) and (1, n) do with (n, 1)."""
+    if len(tensors) < 2:
         return False
-    small, large = shapes
-    return small[0] == large[0] > 1 == large[-len(small)]
+    pairs = list(zip_longest(reversed(tensors[0].shape), reversed(tensors[1].shape), fillvalue=1))
+    return any(one > 1 == other and (other, one) in pairs for one, other in pairs)
 
 
 class StaticWatcher(Watcher):
