@@ -1,17 +1,19 @@
 """What fits an RNN, an LSTM, a GRU and their cells."""
 
+import ast
 from typing import Any
 
 from torch import nn
 
 from ..dims.display import as_tuple, count, role_of
 from ..findings.candidates import Candidate, Code, Evidence, SetArgument
+from ..findings.source import text_of
 from .constructors import built_here, rebuilt, resized
-from .facts import facts_of
+from .facts import CONVOLUTIONS, facts_of
 from .linear import misplaced_features
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, Sizes, first_difference, proposed
-from .origins import counts_positions, flattened_axes, produced_instead
-from .proposals import moved, squeezed, unsqueezed
+from .origins import counts_positions, flattened_axes, history, produced_instead
+from .proposals import moved, squeezed, together, unsqueezed, wrapped
 from .trails import STRONG, blamed, last_change, squeezed_batch
 
 
@@ -51,6 +53,8 @@ def recurrent(operation: Operation) -> Diagnosis | None:
 def _input_remedy(operation: Operation, x: Operand, size: int, rank: int) -> Remedy:
     if size == 1 and x.rank == rank - 1:
         return built_here(operation, unsqueezed(x, -1, "one feature at each step"))
+    if x.rank == rank == 3 and x.shape[1] == size and not operation.module.batch_first and _has_samples_first(x):
+        return _time_first(operation, x)
     if misplaced := misplaced_features(x, size, x.rank - 1):
         return misplaced.also(causes=built_here(operation).causes)
     remedy = resized(operation, flattened_axes(x, -1), input_size=x.shape[-1]).marked(is_guess=counts_positions(x, -1))
@@ -58,6 +62,17 @@ def _input_remedy(operation: Operation, x: Operand, size: int, rank: int) -> Rem
         swap = moved(x, 1, 2, condition="axis 1 holds the features", evidence=STRONG)
         return proposed(swap, *remedy.fixes, causes=remedy.causes)
     return remedy.also(*produced_instead(x, -1, size).fixes, causes=last_change(x))
+
+
+def _has_samples_first(x: Operand) -> bool:
+    return any(step.op in CONVOLUTIONS and place == 0 for step, place in history(x, 0))
+
+
+def _time_first(operation: Operation, x: Operand) -> Remedy:
+    """A convolution gives (batch, features, time). A mere transpose would run, with the samples as steps."""
+    permuted = wrapped(x, "$x.permute(2, 0, 1)", "it takes (time, batch, features)", evidence=STRONG)
+    by_sample = [together(moved(x, 1, 2), fix) for fix in rebuilt(operation.layer, batch_first=True).fixes]
+    return blamed(x, permuted, *by_sample).also(causes=built_here(operation).causes)
 
 
 def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnosis | None:
@@ -117,6 +132,9 @@ def _resized_state(state: Operand, expected: Sizes, batch: str) -> tuple[SetArgu
     step = state.last_step
     if step is None or facts_of(step.op).family != "factory":
         return ()
+    call = step.site.node() if step.site else None
+    if state.shape == (expected[1], expected[0], expected[2]) and isinstance(call, ast.Call) and len(call.args) == 3:
+        return tuple(SetArgument(step, "", axis, Code(text_of(call.args[1 - axis]))) for axis in (0, 1))
     changes = []
     for axis, (size, wanted) in enumerate(zip(state.shape, expected, strict=True)):
         if size != wanted:
