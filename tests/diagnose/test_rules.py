@@ -96,7 +96,7 @@ REFUSED = [
     ("a, i = r(4), torch.ones(2); a.index_add_(0, i, r(2))", "dtype", "i.long()"),
     ("a, i = r(4, 3), ids(4); a.gather(1, i)", "index-rank", "i.unsqueeze(1)"),
     ("a, i = r(4, 3), ids(4); a.scatter_(-1, i, 1.0)", "index-rank", "i.unsqueeze(-1)"),
-    ("a, i = r(4, 3), ids(4, 1, 1); a.gather(1, i)", "index-rank", None),
+    ("a, i = r(4, 3), ids(4, 1, 1); a.gather(1, i)", "index-rank", "i.squeeze(2)"),
     ("y = torch.ones(4); F.one_hot(y, 3)", "dtype", "y.long()"),
     ("a, y = r(4, 3), ids(4, 3); F.nll_loss(a, y)", "loss-target", "y.argmax(dim=1)"),
     ("a, y = r(4, 3), ids(5); F.cross_entropy(a, y)", "loss-batch", None),

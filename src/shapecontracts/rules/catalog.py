@@ -36,6 +36,7 @@ RULES: dict[str, Rule] = {
     "product": products.product,
     "einsum": products.einsum,
     "view": reshapes.reshape,
+    "unflatten": reshapes.unflatten,
 }
 
 # For a layer: the operation that it stands for, and the attributes that follow its inputs in that call.

@@ -54,10 +54,9 @@ def elementwise(operation: Operation) -> Diagnosis | None:
                 f"{operation.title} cannot broadcast {one} with {other}: "
                 f"{one.shape[axis]} meets {other.shape[axis]} in axis {max(one.rank, other.rank) + axis}"
             )
-            remedy = mismatch_remedy(one, other, is_mask)
-            if operation.name == "mul":
-                gate = _gate(one, other)
-                remedy = gate if gate.fixes else remedy.also(*_outer_product(one, other))
+            remedy = _gate(one, other) if operation.name == "mul" else Remedy()
+            if not remedy.fixes:
+                remedy = mismatch_remedy(one, other, is_mask).also(*_range_across(one, other))
             return Diagnosis(
                 "broadcast-size",
                 message,
@@ -83,12 +82,16 @@ def _gate(one: Operand, other: Operand) -> Remedy:
     return each.also(*produced(gate, 1, 1).marked(condition="all channels share one").fixes)
 
 
-def _outer_product(one: Operand, other: Operand) -> list[Candidate]:
-    """A row times a range, as positions times frequencies. Only what follows can tell which is the column."""
-    has_a_range = any(own.trail and own.trail[0].op in ("arange", "linspace") for own in (one, other))
-    if (one.rank, other.rank) != (1, 1) or not has_a_range:
+def _range_across(one: Operand, other: Operand) -> list[Candidate]:
+    """A range that needs an axis of its own, as positions against frequencies. Only what follows can tell which."""
+    ranges = [own for own in (one, other) if own.rank == 1 and own.trail and own.trail[0].op in ("arange", "linspace")]
+    if not ranges:
         return []
-    return [unsqueezed(own, 1, "each with each", **_IF_ALL_ELSE_FAILS) for own in (one, other)]
+    if one.rank == other.rank:
+        return [unsqueezed(own, 1, "each with each", **_IF_ALL_ELSE_FAILS) for own in (one, other)]
+    large = other if ranges[0] is one else one
+    places = [indexed(ranges[0], (axis,), large.rank) for axis, size in enumerate(large.shape) if size == 1]
+    return list(proposed(*places).marked(**_IF_ALL_ELSE_FAILS).fixes)
 
 
 def same_but_for_ones(operand: Operand, model: Operand) -> Candidate | None:

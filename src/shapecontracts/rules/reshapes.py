@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..dims.display import as_tuple, axes
-from ..findings.candidates import HERE, Candidate, Code, Rename, ReplaceStep, SetArgument, Wrap
+from ..findings.candidates import HERE, Candidate, Code, Evidence, Rename, ReplaceStep, SetArgument, Wrap
 from .facts import TRANSPOSES, Trait, facts_of
 from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes, proposed
 from .origins import produced_instead
-from .proposals import in_words
+from .proposals import in_words, squeezed, wrapped
 from .trails import STRONG, blamed, squeezed_batch, wrong_size
 
 
@@ -42,6 +42,17 @@ def reshape(operation: Operation) -> Diagnosis | None:
     held = f"no multiple of {fixed}" if -1 in sizes else f"not {fixed}"
     message = f"{operation.name} cannot make {as_tuple(sizes)} of {x}: it has {total} elements, {held}"
     return Diagnosis("view-size", message, (x,), _remedy(x, sizes), clash=_clash(x.shape, sizes))
+
+
+def unflatten(operation: Operation) -> Diagnosis | None:
+    x, dim, sizes = operation.get(0, "input"), operation.get(1, "dim"), operation.get(2, "sizes")
+    if not _is_whole(dim) or not -x.rank <= dim < x.rank or not all(_is_whole(size) and size > 0 for size in sizes):
+        return None
+    size, wanted = x.shape[dim], math.prod(sizes)
+    if size == wanted:
+        return None
+    message = f"{operation.title} cannot make {as_tuple(sizes)} of axis {dim} of {x}: it has {size}, not {wanted}"
+    return Diagnosis("view-size", message, (x,), wrong_size(x, dim % x.rank, wanted) or blamed(x), clash=(size, wanted))
 
 
 def _clash(shape: Sizes, sizes: Sizes) -> Clash:
@@ -112,12 +123,20 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     if operation.name == "permute" and len(dims) != rank:
         message = f"permute is given {axes(len(dims))}, but {x} has {rank}"
         clash = None
+        fixes = _one_axis_fewer(x) if x.rank == len(dims) + 1 else []
     elif wrong := [dim for dim in dims if not -max(rank, 1) <= dim < max(rank, 1)]:
         message = f"{operation.title} is given axis {wrong[0]}, but {x} has only {axes(x.rank)}"
         clash = wrong[0], x.rank - 1
+        fixes = []
     else:
         return None
-    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or blamed(x), clash=clash)
+    return Diagnosis("no-such-axis", message, (x,), squeezed_batch(x) or blamed(x, *fixes), clash=clash)
+
+
+def _one_axis_fewer(x: Operand) -> list[Candidate]:
+    """A squeeze or a flatten may have been left out."""
+    ones = [squeezed(x, axis, needs_trial=True) for axis in range(1, x.rank) if x.shape[axis] == 1]
+    return ones or [wrapped(x, f"$x.flatten({axis}, {axis + 1})", needs_trial=True) for axis in range(1, x.rank - 1)]
 
 
 def unpacked(operation: Operation) -> Diagnosis:
@@ -134,6 +153,10 @@ def unpacked(operation: Operation) -> Diagnosis:
         Candidate(in_words(code, x.text), (Wrap(x.site, code, is_for_good=True),), condition=condition)
         for condition, code in codes.items()
     ]
+    for axis in range(2, wanted) if wanted == x.rank + 1 else ():
+        code = f"$x.unsqueeze({axis})"
+        change = Wrap(x.site, code, is_for_good=True)
+        fixes.append(Candidate(in_words(code, x.text), (change,), Evidence.WEAK, needs_trial=True))
     remedy = squeezed_batch(x) if wanted > x.rank else None
     return Diagnosis("no-such-axis", message, (x,), remedy or blamed(x, *fixes), clash=None)
 

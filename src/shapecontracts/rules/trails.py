@@ -159,6 +159,9 @@ def folded_batch(trail: tuple[Step, ...]) -> Remedy:
     """The remedy for a last step that reshapes parts of each sample into the batch axis."""
     step = trail[-1]
     causes = [at(step), *(at(other) for other in trail[-2:-1] if other.op != "input")]
+    scores = Operand(step.before, trail=trail[:-1])
+    if len(step.shape) == 1 and scores.rank == 2 and maker_of(scores, 1):  # written for one output a sample
+        return produced(scores, 1, 1).marked(needs_trial=True).also(causes=causes[:1])
     is_map = step.before_kind == "map" and math.prod(step.before[2:]) > 1
     if is_map and math.prod(step.shape[1:]) == step.before[1]:
         return _averaged(trail).also(causes=causes)
