@@ -144,3 +144,29 @@ def test_a_state_with_the_batch_first_keeps_its_variables(program):
         nn.GRU(4, 16, layers, batch_first=True)(x, torch.zeros(len(x), layers, 16))
     """
     program.mends(source, "torch.zeros(layers, len(x), 16)")
+
+
+def test_a_chunk_along_the_batch(program):
+    source = """
+        scale, shift = nn.Linear(8, 32)(torch.randn(6, 8)).chunk(2, dim=0)
+        (torch.randn(6, 16) * scale + shift).sum().backward()
+    """
+    program.mends(source, ".chunk(2, dim=1)")
+
+
+def test_two_spellings_of_one_transpose_are_no_rivals(program):
+    source = """
+        items = torch.randn(6, 11, 20)
+        weights = nn.Linear(20, 3)(items).softmax(1)
+        torch.bmm(weights, items).sum().backward()
+    """
+    program.mends(source, "torch.bmm(weights.transpose(1, 2), items)")
+
+
+def test_a_width_is_found_through_a_flatten(program):
+    source = """
+        head = nn.Linear(8, 2)
+        out, target = head(torch.randn(6, 20, 8)), torch.randn(6, 20)
+        (out.reshape(len(out), -1) - target).norm().backward()
+    """
+    program.mends(source, "nn.Linear(8, 1)")

@@ -149,8 +149,7 @@ def _widths(one: Operand, other: Operand) -> Remedy:
     axes = [axis for axis in range(-min(one.rank, other.rank), 0) if 1 != one.shape[axis] != other.shape[axis] != 1]
     remedy = Remedy()
     for own, model in ((other, one), (one, other)) if len(axes) == 1 else ():
-        if maker_of(own, axes[0]):
-            remedy = remedy.also(*produced(own, axes[0], model.shape[axes[0]]).fixes)
+        remedy = remedy.also(*produced(own, axes[0], model.shape[axes[0]]).fixes)
     return remedy.marked(needs_trial=True)
 
 

@@ -1,6 +1,5 @@
 """What fits a matrix product and an einsum."""
 
-import dataclasses
 import math
 from itertools import permutations
 
@@ -11,7 +10,7 @@ from .elementwise import broadcast_shape
 from .facts import RESHAPES, TRANSPOSES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash, proposed
 from .origins import produced_instead
-from .proposals import replaced, unsqueezed, wrapped
+from .proposals import moved, replaced, unsqueezed, wrapped
 from .trails import at, blamed, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
@@ -79,7 +78,7 @@ def _inner_remedy(left: Operand, right: Operand) -> Remedy:
         fixes.append(_transposed(right))
     if left.rank > 1 and left.shape[-2] == right.shape[-min(2, right.rank)]:
         # Scores of queries against keys transpose the second, so the first has to prove itself.
-        fixes.append(dataclasses.replace(_transposed(left), evidence=Evidence.WEAK, needs_trial=True))
+        fixes.append(moved(left, left.rank - 2, left.rank - 1, evidence=Evidence.WEAK, needs_trial=True))
     if fixes:
         return proposed(*fixes, causes=sized_by(right) if right.is_parameter else ())
     causes = sized_by(right)

@@ -63,7 +63,7 @@ def _other_dims(step: Step) -> list[int]:
         return []
     if step.op == "stack":
         return [axis for axis, source in enumerate(step.axes) if source is not None]
-    if step.op == "topk" or (step.op == "cat" and step.settings.all_alike):
+    if step.op in ("topk", "chunk") or (step.op == "cat" and step.settings.all_alike):
         return [axis for axis, size in enumerate(step.shape) if size == step.before[axis]]
     kept = [axis for axis in step.axes if axis is not None] if step.op in REDUCTIONS else []
     return kept if len(kept) == len(step.before) - 1 else []
