@@ -170,3 +170,18 @@ def test_a_width_is_found_through_a_flatten(program):
         (out.reshape(len(out), -1) - target).norm().backward()
     """
     program.mends(source, "nn.Linear(8, 1)")
+
+
+def test_axes_move_before_a_line_that_reads_their_sizes(program):
+    source = """
+        conv = nn.Conv2d(3, 4, 3, stride=2)
+
+        def segment(x):
+            size = x.shape[-2:]
+            x = conv(x)
+            return F.interpolate(x, size=size)
+
+        for images in torch.randn(2, 5, 12, 16, 3):
+            F.cross_entropy(segment(images), torch.randint(4, (5, 12, 16))).backward()
+    """
+    program.mends(source, "+ x = x.permute(0, 3, 1, 2)")

@@ -60,9 +60,11 @@ class Writer:
 
     def _at(self, document: Document, node: ast.expr, change: Change) -> Iterator[Way]:
         match change:
+            case Wrap(code=code, is_for_good=True):
+                yield from list(_wrapped(document, node, code))[-1:]
             case Wrap(code=code):
-                ways = list(_wrapped(document, node, code))
-                yield from ways[-1:] if change.is_for_good else ways
+                yield from _wrapped(document, node, code)
+                yield from _wrapped_on_entry(document, node, code)
             case Cast(code=code):
                 yield from _corrected_casts(document, node, code)
                 yield from _wrapped(document, node, code)
@@ -177,10 +179,29 @@ def _wrapped(document: Document, node: ast.expr, code: str) -> Iterator[Way]:
     yield from _around(document, node, node, code)
     if not isinstance(node, ast.Name):
         return
-    statement = document.statement(node)
     if (value := _assigned(document, node)) is not None:
         yield from _around(document, value, value, code)
-    elif (indent := document.indent(statement)) is not None and not hasattr(statement, "body"):
+    else:
+        yield from _reassigned(document, node, code)
+
+
+def _wrapped_on_entry(document: Document, node: ast.expr, code: str) -> Iterator[Way]:
+    """Before the first use of a parameter, as an earlier line may read its sizes."""
+    scope = next(outer for outer in document.ancestors(node) if isinstance(outer, Function | ast.Module))
+    if not isinstance(node, ast.Name) or not isinstance(scope, Function):
+        return
+    start = document.start(document.statement(node))
+    names = (own for own in own_nodes(scope) if isinstance(own, ast.Name) and own.id == node.id)
+    earlier = [own for own in names if document.start(own) < start]
+    is_parameter = node.id in (argument.arg for argument in scope.args.args)
+    if is_parameter and earlier and all(isinstance(own.ctx, ast.Load) for own in earlier):
+        if document.statement(earlier[0]) in scope.body:
+            yield from _reassigned(document, earlier[0], code)
+
+
+def _reassigned(document: Document, node: ast.Name, code: str) -> Iterator[Way]:
+    statement = document.statement(node)
+    if (indent := document.indent(statement)) is not None and not hasattr(statement, "body"):
         code, imports = document.spelled(code)
         line = f"{node.id} = {code.replace('$x', node.id)}"
         yield Way((*imports, document.inserting((statement.lineno, 0), f"{indent}{line}\n")), line)
