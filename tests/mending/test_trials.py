@@ -182,3 +182,35 @@ def test_what_the_budget_leaves_untried_is_advice(program, monkeypatch):
     monkeypatch.setattr(live, "STEPS", 1)
     (finding,) = program.findings("head = nn.Linear(8, 2)\nhead(torch.randn(5, 6))")
     assert finding.fixes == (sc.Fix("nn.Linear(6, 2)"),)
+
+
+UNSEEN = "torch.from_numpy(__import__('numpy').fft.irfft(torch.randn({}).numpy())).float()"
+
+
+def test_unseen_data_after_training_does_not_cost_the_fix(program):
+    source = f"""
+        layer = nn.Linear(4, 3)
+
+        def model(x):
+            return layer(torch.cat([x, x], dim=-1))
+
+        model(torch.randn(6, 20, 1)).sum().backward()
+        model({UNSEEN.format("6, 11")}.unsqueeze(-1))
+    """
+    program.mends(source, "nn.Linear(2, 3)")
+
+
+def test_an_edit_at_one_use_is_unsure_if_another_use_is_out_of_sight(program):
+    source = f"""
+        layer = nn.Linear(8, 2)
+
+        def spans(x):
+            start, end = layer(x).split(1, dim=-1)
+            return start, end
+
+        first, _ = spans(torch.randn(6, 20, 8))
+        F.cross_entropy(first, torch.randint(20, (6,))).backward()
+        spans({UNSEEN.format("6, 20, 5")})
+    """
+    finding = program.mends(source, "first.flatten(1)", is_sure=False)
+    assert finding.fix.startswith("if no other line needs it")

@@ -15,7 +15,7 @@ from ..findings.ignores import silences
 from ..findings.sites import Site
 from .bookkeeping import OtherBatch
 from .scenarios import Bench, Result, Scenario, Trouble, Version
-from .verdicts import Verdict, judged, may_be_another_mistake, needs_its_batch_size
+from .verdicts import Verdict, has_unseen_uses, judged, may_be_another_mistake, needs_its_batch_size
 
 _LONGEST_CHAIN = 5
 _OPERATIONS_OF_AN_EDIT = 8
@@ -54,7 +54,7 @@ class Mender:
         self._bench, self._scenario, self._baseline, self._trouble = bench, scenario, baseline, trouble
         self._batch, self._depth = batch, depth
         self._writer = Writer(functools.partial(bench.document, baseline.version), baseline.ledger)
-        self._has_ended_step = self._has_paired = False  # in the latest trial
+        self._has_ended_step = self._has_paired = self._has_unseen_uses = False  # in the latest trial
         self._seen: set[tuple[bytes, ...]] = set()
 
     def rank(self, candidates: Sequence[Candidate]) -> Ranking:
@@ -89,10 +89,10 @@ class Mender:
 
     def _try(self, candidate: Candidate, halfway: list[_Halfway]) -> Tried | None:
         ways, verdicts = self._writer.ways(candidate), set()
-        first_halfway, pairing = None, None
+        first_halfway, fallback = None, None
         for way, version in self._versions(ways):
             if tuple(version.contents.values()) in self._seen:  # another candidate in other words
-                return pairing
+                return fallback
             self._seen.add(tuple(version.contents.values()))
             verdict, following = self._verdict(candidate, version)
             if way.is_blunt and not candidate.is_guess:
@@ -100,15 +100,16 @@ class Mender:
             if verdict is Verdict.PASSED:
                 if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
-                if not (self._has_paired and _is_wrap(candidate)):
+                if not (_is_wrap(candidate) and (self._has_paired or self._has_unseen_uses)):
                     return Tried(candidate, way.title, version)
-                # Another line may need the same new axis, and run without it. Then a later way is the right one.
-                pairing = pairing or Tried(candidate, way.title, version)
+                # Another line may need the same edit. Then a later way is the right one.
+                local = _as_guess(candidate, "no other line needs it") if self._has_unseen_uses else candidate
+                fallback = fallback or Tried(local, way.title, version)
             if following is not None and first_halfway is None:
                 first_halfway = _Halfway(Tried(candidate, way.title, version), following)
             verdicts.add(verdict)
-        if pairing is not None:
-            return pairing
+        if fallback is not None:
+            return fallback
         if first_halfway is not None:
             halfway.append(first_halfway)
         no_effect = set() if self._scenario.is_whole else {Verdict.UNCHANGED}
@@ -140,6 +141,7 @@ class Mender:
         verdict, following = judged(self._baseline, self._trouble, after)
         self._has_ended_step = after.log.trained_after >= self._trouble.operations
         self._has_paired = bool(after.log.paired_at)
+        self._has_unseen_uses = has_unseen_uses(self._baseline, self._trouble, after)
         if candidate.needs_trial and version.moved(self._trouble.place, self._baseline.version) in after.log.paired_at:
             return Verdict.FAILED, None  # the line only runs as it sets an axis against its like
         has_seen_one_size = verdict is Verdict.PASSED and not after.log.has_short_batch

@@ -1,10 +1,12 @@
 """Says how an edit has fared, from a run before it and a run after it."""
 
 import enum
+import functools
 import math
 
 from ..findings.finding import Place
 from ..rules.models import UNEXPLAINED
+from ..static.aides import Log
 from .scenarios import Result, Trouble
 
 # With a wrong batch size written into a layer, these fail for any other.
@@ -39,13 +41,15 @@ def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Tro
         is_here = (first.place, first.layer) == (now(target.place), target.layer)
         has_got_past = first.rule != target.rule if is_here else first.operations >= target.operations - 1
         return (Verdict.FURTHER, first) if has_got_past else (Verdict.FAILED, None)
-    if any((own.place, own.layer) == (now(target.place), target.layer) for own in after.doubts):
+    is_trained = _is_known_in_training(after.log, now(target.place), target.operations)
+    if not is_trained and any((own.place, own.layer) == (now(target.place), target.layer) for own in after.doubts):
         return Verdict.UNTOLD, None
     if after.is_made_up and any(not any(is_same(old, own) for old in before.doubts) for own in after.doubts):
         return Verdict.UNTOLD, None  # it only runs for some of the inputs that we have made up
     lost_before = {now(place) for place in before.log.lost_at}
     edited = {now(Place(path, hunk.line)) for path, hunks in after.version.hunks.items() for hunk in hunks}
-    is_lost = not after.log.lost_at.isdisjoint({now(target.place), *(edited - lost_before)})
+    is_lost = not is_trained and now(target.place) in after.log.lost_at
+    is_lost |= not (edited - lost_before).isdisjoint(after.log.lost_at)
     if target.place not in before.log.assumed_at:  # an edit that makes its value unknown would be taken to fit
         is_lost |= after.log.assumed_at.get(now(target.place), math.inf) <= target.operations + 1
     # A line may have no operation of its own, or have lost it to the edit.
@@ -53,11 +57,29 @@ def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Tro
     return Verdict.PASSED if is_reached and not is_lost else Verdict.UNTOLD, None
 
 
+def _is_known_in_training(log: Log, place: Place, operations: int) -> bool:
+    """The line has passed in every training step, and only then met data that the checker can't see."""
+    unknown_from = min(log.assumed_at.get(place, 0), log.lost_at.get(place, math.inf))
+    return operations <= log.trained_after <= unknown_from
+
+
 def _are_related(one: Trouble, other: Trouble) -> bool:
     """One mistake may well show in several places. A fix that leaves some of those has only hidden it."""
     is_upstream = one.place in other.trail or other.place in one.trail
     has_same_size = one.clash is not None and other.clash is not None and one.clash[0] in other.clash
     return one.place == other.place or is_upstream or has_same_size
+
+
+def has_unseen_uses(before: Result, target: Trouble, after: Result) -> bool:
+    """Whether the lines that shape the tensor run again out of the checker's sight, and the edit doesn't."""
+    log, now = after.log, functools.partial(after.version.moved, since=before.version)
+    failing = now(target.place)
+    shaping = {now(place) for place in target.trail} - {failing}
+    edited = {Place(path, hunk.line) for path, hunks in after.version.hunks.items() for hunk in hunks}
+    unseen = log.assumed_at | log.lost_at | {own.place: own.operations for own in after.doubts}
+    if failing in unseen or not shaping.isdisjoint(map(after.version.moved, edited)):
+        return False
+    return any(unseen.get(place, -1) >= log.passed_at.get(failing, math.inf) for place in shaping)
 
 
 def may_be_another_mistake(following: Trouble, target: Trouble) -> bool:

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 class Log:
     """How far a run has got, line by line. The lines are only noted in a run that has aides."""
 
-    passed_at: set[Place] = field(default_factory=set)
-    lost_at: set[Place] = field(default_factory=set)
+    passed_at: dict[Place, int] = field(default_factory=dict)  # with the operations up to its last pass
+    lost_at: dict[Place, int] = field(default_factory=dict)  # with the operations before it was first lost
     assumed_at: dict[Place, int] = field(default_factory=dict)  # with the operations before an unknown first came
     paired_at: set[Place] = field(default_factory=set)  # where a broadcast has set an axis against its like
     loaded: set[Place] = field(default_factory=set)  # where the layers were built whose weights are a checkpoint's

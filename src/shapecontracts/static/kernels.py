@@ -164,7 +164,7 @@ def attempt(
     if not run.has_wrong_rank:
         run.outcome.passed.add(run.frame.node)
     if run.aides and not run.doubt:
-        run.log.passed_at.add(run.site().place())
+        run.log.passed_at[run.site().place()] = run.operations
     return result
 
 

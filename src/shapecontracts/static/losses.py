@@ -45,7 +45,7 @@ def lose_to(run: "Run", unknown: Unknown, is_assumed: bool = False) -> Unknown:
 def record(run: "Run", loss: Loss, born: int | None = None) -> None:
     run.losses += born is None
     if run.aides and born is None and not run.doubt:
-        run.log.lost_at.add(run.site().place())
+        run.log.lost_at.setdefault(run.site().place(), run.operations)
     elif run.aides and not run.doubt:
         run.log.assumed_at.setdefault(run.site().place(), run.operations)
     for frame in reversed(run.frames):
