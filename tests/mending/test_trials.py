@@ -214,3 +214,19 @@ def test_an_edit_at_one_use_is_unsure_if_another_use_is_out_of_sight(program):
     """
     finding = program.mends(source, "first.flatten(1)", is_sure=False)
     assert finding.fix.startswith("if no other line needs it")
+
+
+@pytest.mark.parametrize(
+    "definition", ["Batch = namedtuple('Batch', 'x y')", "class Batch(NamedTuple): x: object; y: object"]
+)
+def test_a_named_tuple_of_the_program_stands_in(program, definition):
+    source = f"""
+        from collections import namedtuple
+        from typing import NamedTuple
+        {definition}
+
+        layer = nn.Linear(16, 3)
+        batch = Batch({UNSEEN.format("6, 5")}, None)
+        layer(batch.x).sum().backward()
+    """
+    program.mends(source, "nn.Linear(8, 3)")

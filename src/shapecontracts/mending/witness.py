@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import types
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from typing import Any
 
 import torch
@@ -89,6 +89,9 @@ class Witness:
         if kind in (dict, OrderedDict) and len(live) <= _MOST_ITEMS and all(type(key) in (str, int) for key in live):
             return run.heap.born({key: self.value(item, depth) for key, item in live.items()})
         cls = self._class(kind)
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            fields = {name: self.value(item, depth) for name, item in zip(kind._fields, live, strict=True)}
+            return Instance(run, cls, fields) if cls and cls.is_record else _named_tuple(kind.__name__, fields)
         if (cls is None and kind not in _NAMESPACES) or (cls and cls.library_bases) or not hasattr(live, "__dict__"):
             return self._unknown()
         return Instance(run, cls, {name: self.value(item, depth) for name, item in vars(live).items()})
@@ -189,6 +192,11 @@ class Witness:
         cls = torch_class(live)
         settings = {name: setting(live, name, default) for name, default in parameters_of(cls).items()}
         return building.build(self._run, cls, [], settings | values)
+
+
+def _named_tuple(name: str, fields: dict[str, Any]) -> Any:
+    """Of a new class, which has none of the user's methods."""
+    return namedtuple(name, list(fields), rename=True)(*fields.values())
 
 
 def _callee(site: Site) -> str:
