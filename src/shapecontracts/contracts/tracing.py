@@ -58,6 +58,9 @@ def skip_frame(code: CodeType, *, callees_too: bool) -> None:
     doesn't count towards the limit on recompiles.
     """
     frames: Any = torch._C._dynamo.eval_frame
+    if not hasattr(frames, "_FrameAction"):  # torch 2.6 can only skip the one frame
+        frames.skip_code(code)
+        return
     action = frames._FrameAction
     callees = action.SKIP if callees_too else action.DEFAULT
     frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, callees))
