@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 import shapecontracts as sc
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -113,6 +114,7 @@ def test_another_hint_imported_for_typing_only_is_a_warning():
     refused(f, z(1, 1), None)
 
 
+@pytest.mark.filterwarnings("ignore:contracts are not checked in compiled code")
 def test_the_first_call_can_be_compiled():
     @sc.contract
     def f(x: Last) -> Last:
@@ -123,5 +125,6 @@ def test_the_first_call_can_be_compiled():
     compiled = torch.compile(lambda x: f(x) * 2, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     assert compiled(z(2)).tolist() == compiled(z(2)).tolist() == [2, 2]
     assert len(graphs) == 1
-    with pytest.raises(Exception, match="has 2 axes"):
-        compiled(z(2, 2))
+    if CAN_COMPILE_CHECKS:
+        with pytest.raises(Exception, match="has 2 axes"):
+            compiled(z(2, 2))

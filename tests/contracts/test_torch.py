@@ -1,6 +1,7 @@
 """A contract goes wherever a module goes."""
 
 import copy
+import gc
 import pickle
 import warnings
 from dataclasses import dataclass
@@ -16,7 +17,12 @@ from torch.export import Dim, export
 from torch.utils.checkpoint import checkpoint
 
 import shapecontracts as sc
+from shapecontracts.contracts import tracing
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 from shapecontracts.rules.fakes import Fakes
+
+compiles_checks = pytest.mark.skipif(not CAN_COMPILE_CHECKS, reason="before 2.10, torch.compile can't trace the checks")
+pytestmark = pytest.mark.filterwarnings("ignore:contracts are not checked in compiled code")
 
 
 class Bare(nn.Module):
@@ -95,10 +101,30 @@ def test_compile_gives_the_same_single_graph(make, place):
         seen.append(graphs)
     assert seen[0] == seen[1]
     assert len(seen[1]) == 1
-    with pytest.raises(Exception, match="contract-shape"):
-        compiled(*wrong_inputs())
+    if CAN_COMPILE_CHECKS:
+        with pytest.raises(Exception, match="contract-shape"):
+            compiled(*wrong_inputs())
 
 
+@pytest.mark.skipif(CAN_COMPILE_CHECKS, reason="this torch.compile traces the checks")
+def test_an_older_compiler_gets_one_warning_and_no_checks():
+    tracing._has_stepped_aside.clear()
+    modules = [Hinted(), Broadcasting(), Validated(), attached()]
+    with pytest.warns(sc.ShapeWarning, match="needs torch 2.10") as caught:
+        for module in modules:
+            assert torch.compile(nested(module), fullgraph=True, backend="eager")(*wrong_inputs()).shape == (2, 3, 6)
+    assert [warning.filename for warning in caught if warning.category is sc.ShapeWarning] == [__file__]
+    for module in modules:
+        refused(module, *wrong_inputs())
+
+
+def test_a_check_at_the_door_of_compiled_code_is_plain_python():
+    compiled = torch.compile(Hinted().forward, backend="eager")
+    assert compiled(*inputs()).shape == (2, 3, 6)
+    assert "mask" in refused(compiled, *wrong_inputs()).message
+
+
+@compiles_checks
 @every_spelling
 def test_compile_without_fullgraph_raises_a_shape_error(make):
     compiled = torch.compile(nested(make()), backend="eager")
@@ -107,6 +133,7 @@ def test_compile_without_fullgraph_raises_a_shape_error(make):
     assert compiled(*inputs(4)).shape == (4, 3, 6)
 
 
+@compiles_checks
 @every_spelling
 def test_warn_mode_does_not_break_the_graph(make):
     graphs = Graphs()
@@ -155,8 +182,9 @@ def test_containers_unions_and_other_hints_under_compile():
         lambda x, p: f(Box([x, x]), p, [1], x.shape[0]), fullgraph=True, dynamic=True, backend="eager"
     )
     assert compiled(z(3), z(5, 3))[1] == 3
-    with pytest.raises(Exception, match="contract-shape"):
-        compiled(z(3), z(5, 4))
+    if CAN_COMPILE_CHECKS:
+        with pytest.raises(Exception, match="contract-shape"):
+            compiled(z(3), z(5, 4))
 
 
 @pytest.mark.parametrize("how", ["compile", "strict", "non-strict"])
@@ -169,7 +197,8 @@ def test_sizes_that_depend_on_data(how, caplog):
 
     x = torch.tensor([0.0, 2.0, 3.0])
     if how == "compile":
-        assert torch.compile(Selects(), fullgraph=True, backend="eager")(x) == 5
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):  # older versions must be asked
+            assert torch.compile(Selects(), fullgraph=True, backend="eager")(x) == 5
     else:
         assert export(Selects(), (x,), strict=how == "strict").module()(x) == 5
 
@@ -182,8 +211,9 @@ def test_export_keeps_dims_dynamic(make, strict):
     calls = [[node.target for node in p.graph.nodes if node.op == "call_function"] for p in programs]
     assert calls[0] == calls[1]
     assert programs[1].module()(*inputs(9, 11)).shape == (9, 11, 6)
-    with pytest.raises(Exception, match="contract-shape"):
-        export(make(), wrong_inputs(), strict=strict)
+    if CAN_COMPILE_CHECKS or not strict:
+        with pytest.raises(Exception, match="contract-shape"):
+            export(make(), wrong_inputs(), strict=strict)
 
 
 def under_autocast(module, *sample):
@@ -217,6 +247,8 @@ def test_same_results_and_still_checked(make, way):
     sample = inputs()
     assert torch.equal(WAYS[way](make(), *sample), WAYS[way](Bare(), *sample))
     refused(WAYS[way], make(), *wrong_inputs())
+    if way == "checkpoint":
+        gc.collect()  # after an error, torch 2.6 leaves checkpoint's hooks on until its generator is collected
 
 
 @every_spelling

@@ -49,5 +49,6 @@ def _compiled(source: str) -> types.CodeType:
 def define(source: str, namespace: dict[str, Any], name: str) -> types.FunctionType:
     """The one function that `source` defines. Its code object is its own, since torch.compile caches by it."""
     code = _compiled(source).replace(co_name=name.rpartition(".")[2], co_qualname=name)
-    namespace["__builtins__"] = vars(builtins)  # and no `__name__`, or torch would look our globals up in that module
+    # The module, which pickles by name. No `__name__`, or torch would look our globals up in that module.
+    namespace["__builtins__"] = builtins
     return types.FunctionType(code, namespace)

@@ -50,6 +50,12 @@ def from_jaxtyping(title: str, members: object) -> Dtypes | None:
     return _dtypes(title, tuple(members)) if isinstance(members, Sequence) else None
 
 
+def category_name(hint: Any) -> str:
+    """The `Float` of `Float[Tensor, "n"]`. In jaxtyping 0.2, only the hint's own name has it."""
+    name: str = hint.dtype.__name__ if is_category(getattr(hint, "dtype", None)) else hint.__name__
+    return name.partition("[")[0]
+
+
 def is_category(hint: object) -> bool:
     return isinstance(hint, type) and issubclass(hint, jaxtyping.AbstractDtype)
 

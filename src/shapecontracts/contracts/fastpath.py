@@ -16,20 +16,15 @@ from ..dims.notation import Axis, Dims
 from .general import is_size
 from .nodes import Array, Each, Either, Entries, Every, Fields, Items, Node, Plain, arrays_in, is_checked
 from .plan import ABSENT, Plan
-from .tracing import may_hold
+from .tracing import CAN_COMPILE_CHECKS, may_hold, never_compiled_alone, steps_aside
 
 RESULT = "_sc_result"
 _INFIX = ("+", "-", "*", "/", "//", "%")
 _MOST_NESTING = 12  # Python allows 20 nested blocks
 
-
-class Miss(Exception):
-    """The straight-line check can't say yes."""
-
-
 # Prefixed, as a parameter may be called `len` or `type`.
 HELPERS: dict[str, Any] = {
-    "_sc_Miss": Miss,
+    "_sc_Miss": ValueError,  # the check can't say yes
     "_sc_Exception": Exception,
     "_sc_Tensor": torch.Tensor,
     "_sc_isinstance": isinstance,
@@ -37,9 +32,10 @@ HELPERS: dict[str, Any] = {
     "_sc_len": len,
     "_sc_int": int,
     "_sc_tuple": tuple,
-    "_sc_is_size": is_size,
-    "_sc_join": join,
-    "_sc_holds": may_hold,
+    "_sc_is_size": never_compiled_alone(is_size),
+    "_sc_join": never_compiled_alone(join),
+    "_sc_holds": never_compiled_alone(may_hold),
+    "_sc_steps_aside": steps_aside,
 }
 
 
@@ -62,6 +58,8 @@ class CheckWriter:
         self.device = "_sc_device"
 
     def arguments(self) -> list[str]:
+        if self.traced and not CAN_COMPILE_CHECKS:
+            return ["_sc_steps_aside()", f"{self.device} = None"]
         if self.plan.same_device:
             self._write(f"{self.device} = None")
         if self.plan.sizes:
@@ -82,6 +80,8 @@ class CheckWriter:
         return f"({''.join(f'{self.variables[name] if name in known else None}, ' for name in self.plan.names)})"
 
     def result(self) -> list[str]:
+        if self.traced and not CAN_COMPILE_CHECKS:
+            return ["pass"]
         # The arguments' variables must stay as they are, for the general path to take over from.
         used = {axis.name for array in arrays_in(self.plan.result) for axis in array.dims.axes if axis.name}
         before = dict(self.variables)

@@ -17,9 +17,17 @@ from ..findings.finding import Finding
 from .modes import state
 from .nodes import Node
 from .observer import current_observer
-from .plan import Plan, unbound_reason
+from .plan import Argument, Plan, unbound_reason
 from .report import RESULT, YIELDED, report
-from .tracing import is_captured, is_jit_tracing, jit_trace_paused, may_hold, never_compiled_alone
+from .tracing import (
+    is_captured,
+    is_jit_tracing,
+    jit_trace_paused,
+    may_hold,
+    never_compiled_alone,
+    steps_aside,
+    with_callees_uncompiled,
+)
 from .walk import Claims, Misfit, Walker
 
 _NO_ATTRIBUTE = object()
@@ -43,10 +51,10 @@ class Call:
     def states(self, more: Sequence[Claim | Choice] = ()) -> list[Bindings]:
         return solve([*self.claims, *more], [Bindings(self.given, may_hold)])
 
-    @never_compiled_alone
+    @with_callees_uncompiled
     def refuses(self, result: object, shared: Given | None = None, yielded: bool = False) -> bool:
         """Check a result. `shared` holds the names that `expect` has bound meanwhile."""
-        if self.has_failed or state.off:
+        if self.has_failed or state.off or steps_aside():
             return False
         if shared:
             self.given = {**shared, **self.given}
@@ -58,7 +66,7 @@ class Call:
 
     def _declared_arguments(self) -> list[tuple[Node, Any, str]]:
         passed = [(argument, self.arguments[argument.name]) for argument in self.plan.arguments]
-        return [(argument.node, value, argument.name) for argument, value in passed if value is not argument.default]
+        return [(argument.node, value, argument.name) for argument, value in passed if not _is_default(value, argument)]
 
     def _settle(self, values: list[tuple[Node, Any, str]]) -> Claims:
         """Check values against what is known so far, and report the first thing that is wrong."""
@@ -91,11 +99,16 @@ class Call:
         return claims, None
 
 
-@never_compiled_alone
+def _is_default(value: object, argument: Argument) -> bool:
+    # The types first, as an older torch.compile can't trace `is` between unlike things.
+    return type(value) is type(argument.default) and value is argument.default
+
+
+@with_callees_uncompiled
 def enter(plan: Plan, values: Sequence[Any]) -> Call:
     """Check a call's arguments."""
     call = Call(plan, values)
-    if not state.off:
+    if not state.off and not steps_aside():
         call.given = _given_sizes(plan, call.arguments)
         call.claims = call._settle(call._declared_arguments())
         if (observer := current_observer()) is not None:
@@ -103,10 +116,12 @@ def enter(plan: Plan, values: Sequence[Any]) -> Call:
     return call
 
 
-@never_compiled_alone
+@with_callees_uncompiled
 def resume(plan: Plan, values: Sequence[Any], sizes: Sequence[Any] | None) -> Call:
     """Take over a call whose arguments have been checked, with the sizes seen then if they are known."""
     call = Call(plan, values)
+    if steps_aside():
+        return call
     seen = None if sizes is None else sizes_by_name(plan, sizes)
     call.given = _given_sizes(plan, call.arguments)
     call.claims, misfit = call._walk(call._declared_arguments())

@@ -20,7 +20,7 @@ from beartype.roar import BeartypeException
 
 from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
-from .dtypes import from_jaxtyping, is_category
+from .dtypes import category_name, from_jaxtyping, is_category
 from .nodes import (
     ANYTHING,
     Array,
@@ -38,6 +38,7 @@ from .nodes import (
     is_checked,
 )
 from .scope import Scope, Unresolved
+from .tracing import with_callees_uncompiled
 from .validator import declared_by
 
 _WHOLE = int | numbers.Integral | torch.SymInt
@@ -48,6 +49,7 @@ _QUALIFIERS = {"Final", "ClassVar", "Required", "NotRequired", "ReadOnly"}
 _STANDARD_CONTAINERS = ("builtins", "collections", "collections.abc")
 
 
+@with_callees_uncompiled
 def _bearable(hint: Any, conf: BeartypeConf | None, value: object) -> bool:
     return is_bearable(value, hint, conf=conf or _LENIENT)
 
@@ -128,7 +130,7 @@ class HintReader:
 
     def _array(self, hint: Any) -> Array:
         classes = () if hint.array_type is Any else (hint.array_type,)
-        dtypes = from_jaxtyping(hint.dtype.__name__, hint.dtypes)
+        dtypes = from_jaxtyping(category_name(hint), hint.dtypes)
         return Array(hint_text(hint), classes, parse_dims(hint.dim_str), dtypes)
 
     def _annotated(self, hint: Any) -> Node:

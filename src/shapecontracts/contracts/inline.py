@@ -18,7 +18,16 @@ from .general import is_size, resume, sizes_by_name
 from .modes import state
 from .plan import Plan, unbound_reason
 from .report import report
-from .tracing import is_captured, is_jit_tracing, jit_trace_paused, may_hold, never_compiled_alone, run_while_tracing
+from .tracing import (
+    is_captured,
+    is_jit_tracing,
+    jit_trace_paused,
+    may_hold,
+    never_compiled_alone,
+    run_while_tracing,
+    steps_aside,
+    with_callees_uncompiled,
+)
 from .walk import Misfit, read_values, shape_of
 
 T = TypeVar("T")
@@ -35,16 +44,16 @@ def expect(tensor: T, dims: str, **sizes: int) -> T:
     Names mean what they mean in the contract of the calling function.
     """
     __tracebackhide__ = True
-    if state.off or isinstance(tensor, Proxy):
+    if state.off or isinstance(tensor, Proxy) or steps_aside():
         return tensor
     if is_dynamo_compiling():
-        refusal = _check(tensor, _parse_while_tracing(dims), sizes, None)
+        refusal = _check(tensor, dims, sizes, None)
     elif is_jit_tracing():
         with jit_trace_paused():
             sizes = {name: int(size) for name, size in sizes.items()}
-            refusal = _check(tensor, parse_dims(dims), sizes, sys._getframe(1))
+            refusal = _check(tensor, dims, sizes, sys._getframe(1))
     else:
-        refusal = _check(tensor, parse_dims(dims), sizes, sys._getframe(1))
+        refusal = _check(tensor, dims, sizes, sys._getframe(1))
     if refusal is not None:
         raise ShapeError(refusal)
     return tensor
@@ -55,7 +64,9 @@ def _parse_while_tracing(dims: str) -> Dims:
     return parse_dims(dims).without_values()
 
 
-def _check(tensor: object, dims: Dims, sizes: Mapping[str, Any], caller: FrameType | None) -> Any:
+@with_callees_uncompiled
+def _check(tensor: object, text: str, sizes: Mapping[str, Any], caller: FrameType | None) -> Any:
+    dims = _parse_while_tracing(text) if is_dynamo_compiling() else parse_dims(text)
     shape = shape_of(tensor)
     if shape is None:
         misfit = Misfit(_LABEL, "contract-type", f'a tensor "{dims.text}"', type(tensor).__name__, (), tensor)

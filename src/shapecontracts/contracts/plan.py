@@ -3,6 +3,7 @@
 import collections.abc
 import difflib
 import inspect
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
@@ -70,9 +71,25 @@ class Plan:
     names: tuple[str, ...] = ()  # every dim name, in a fixed order
     unbound: tuple[str, ...] = ()  # names in arithmetic that only `sizes` can supply
 
+    def __post_init__(self) -> None:
+        # An older torch.compile lets only literals out of a trace, so a plan leaves as its key.
+        self.key = f"plan {id(self)}"
+        _plans[self.key] = self
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self.__post_init__()
+
     def arrays(self) -> list[Array]:
         nodes = (*(argument.node for argument in self.arguments), self.result, self.yielded)
         return [array for node in nodes for array in arrays_in(node)]
+
+
+_plans: "weakref.WeakValueDictionary[str, Plan]" = weakref.WeakValueDictionary()
+
+
+def plan_with(key: str) -> Plan:
+    return _plans[key]
 
 
 class Hinted(NamedTuple):

@@ -22,8 +22,8 @@ from ..rules.operation import Operand
 from ..rules.proposals import cast, wrapped
 from .modes import state
 from .observer import current_observer
-from .plan import Plan
-from .tracing import example_size, run_while_tracing
+from .plan import Plan, plan_with
+from .tracing import example_size, give_up_trace, run_while_tracing
 from .walk import Misfit, shape_of
 
 RESULT = "result"
@@ -41,13 +41,16 @@ def report(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: Gi
     if not is_dynamo_compiling():
         return _deliver(_finding(plan, misfit, claims, given))
     # Only constants can leave the trace.
-    return _report_while_tracing(
-        plan,
+    refusal = _report_while_tracing(
+        plan.key,
         None if misfit is None else tuple(misfit[:5]),
         tuple((c.label, c.dims.text, c.shape, tuple(c.values.items())) for c in claims),
         tuple((name, tuple(s) if isinstance(s, Span) else s, source) for name, (s, source) in given.items()),
         state.raises,
     )
+    if refusal is not None:
+        give_up_trace(refusal)
+    return refusal
 
 
 def _example(shape: Sequence[Any]) -> tuple[Any, ...]:
@@ -59,14 +62,14 @@ def _example_binding(size: Any) -> Any:
 
 
 @run_while_tracing
-def _report_while_tracing(plan: Plan, misfit: Any, claims: Any, given: Any, raises: bool) -> str | None:
+def _report_while_tracing(plan_key: str, misfit: Any, claims: Any, given: Any, raises: bool) -> str | None:
     """`raises` is passed so that the compiled code is tied to the mode."""
     rebuilt = [
         Claim(label, parse_dims(text) if values else parse_dims(text).without_values(), shape, dict(values))
         for label, text, shape, values in claims
     ]
     sizes = {name: (Span(*size) if isinstance(size, tuple) else size, source) for name, size, source in given}
-    finding = _deliver(untried(_finding(plan, misfit and Misfit(*misfit), rebuilt, sizes)))
+    finding = _deliver(untried(_finding(plan_with(plan_key), misfit and Misfit(*misfit), rebuilt, sizes)))
     return str(finding) if raises else None
 
 

@@ -21,10 +21,10 @@ from .plan import Plan
 from .tracing import (
     hide_annotated_from_fx,
     is_captured,
-    is_jit_tracing,
-    never_compiled_alone,
+    picklable_is_jit_tracing,
     run_while_tracing,
     skip_frame,
+    with_callees_uncompiled,
 )
 
 MARK = "__shapecontract__"
@@ -118,7 +118,7 @@ _NAMESPACE: dict[str, Any] = HELPERS | {
     "__tracebackhide__": True,
     "_sc_state": state,
     "_sc_compiling": is_dynamo_compiling,
-    "_sc_jit_tracing": is_jit_tracing,
+    "_sc_jit_tracing": picklable_is_jit_tracing,
     "_sc_enter": enter,
     "_sc_resume": resume,
     "_sc_relay": _relay,
@@ -184,7 +184,7 @@ class Wrapping:
         if not self._is_opaque:
             hide_annotated_from_fx(wrapper)
         if self.plan is None or is_generator(self.function):
-            self._namespace["_sc_prepare"] = run_while_tracing(never_compiled_alone(lambda: self.prepare()))
+            self._namespace["_sc_prepare"] = run_while_tracing(with_callees_uncompiled(lambda: self.prepare()))
         return cast(Callable[..., Any], wrapper)
 
     def prepare(self) -> None:
