@@ -15,37 +15,17 @@ from ..dims.signature import parse_signature
 from ..findings.errors import ContractError
 from ..findings.finding import Place
 from ..findings.frames import user_place
-from .codegen import Parameter, define, indented, parameter_lists, set_defaults
-from .fastpath import HELPERS, CheckWriter
-from .general import Call, enter, resume
+from .codegen import Parameter
+from .halves import Arguments, Halves, Keywords, Seen
 from .modes import state
 from .nodes import Array, is_checked
-from .plan import ABSENT, Options, Plan, make_plan
-from .tracing import is_jit_tracing, never_compiled_alone
+from .plan import ABSENT, Options, make_plan
+from .tracing import never_compiled_alone
 
 M = TypeVar("M", bound=nn.Module)
 
 _FORMAT = 1
-_BIND = "def bind({declared}): return {values}"
-_ARGUMENTS = """\
-def arguments(_sc_values):
-    {values} = _sc_values
-    try:
-        {arguments}
-    except _sc_Exception:
-        return None
-    return {sizes}
-"""
-_RESULT = """\
-def result(_sc_values, _sc_sizes, _sc_result):
-    {values} = _sc_values
-    [{variables}] = _sc_sizes
-    try:
-        {result}
-    except _sc_Exception:
-        return False
-    return True
-"""
+_NO_CALL = (None, 0)
 
 
 def attach(module: M, signature: str, *, sizes: str | None = None, same_device: bool = False) -> M:
@@ -58,7 +38,7 @@ def attach(module: M, signature: str, *, sizes: str | None = None, same_device: 
     check = contract_for(module, signature, sizes, same_device)
     detach(module)
     handles = [module.register_forward_pre_hook(check, with_kwargs=True)]
-    if is_checked(check.plan.result):
+    if check.has_result:
         handles.append(module.register_forward_hook(AttachedResult(check), with_kwargs=True))
     check.description["last_hook_id"] = handles[-1].id
     return module
@@ -103,21 +83,7 @@ def detach(module: nn.Module) -> None:
                 flags.pop(key, None)
 
 
-class _Generated:
-    """The straight-line checks, as two functions."""
-
-    def __init__(self, plan: Plan, values: str, traced: bool) -> None:
-        namespace = dict(HELPERS)
-        writer = CheckWriter(plan, namespace, traced)
-        variables = ", ".join(writer.variables.values())
-        arguments, sizes = indented(writer.arguments(), 2), writer.sizes()
-        # Devices aren't among the sizes, so only the general path can compare the result's.
-        result = "return False" if plan.same_device else indented(writer.result(), 2)
-        self.arguments = define(_ARGUMENTS.format(values=values, arguments=arguments, sizes=sizes), namespace, "check")
-        self.result = define(_RESULT.format(values=values, variables=variables, result=result), namespace, "check")
-
-
-class AttachedContract:
+class AttachedContract(Halves):
     """The hook that checks the arguments. It holds no reference to its module, so copies check their own."""
 
     def __init__(self, description: dict[str, Any]) -> None:
@@ -130,16 +96,13 @@ class AttachedContract:
             parameters[name] = Parameter(name, getattr(Parameter, kind), default=value)
         options = Options(parse_signature(description["signature"]), description["sizes"], description["same_device"])
         try:
-            self.plan = make_plan(description["title"], parameters, {}, options)
+            plan = make_plan(description["title"], parameters, {}, options)
         except ContractError as error:
             raise ContractError(f"{description['title']}.forward: {error}") from None
-        self.plan.attached_at = Place(*description["attached_at"])
-        self.has_one_result = isinstance(self.plan.result, Array)
-        lists = parameter_lists(parameters)
-        self.bind = define(_BIND.format(**lists._asdict()), {}, "bind")
-        set_defaults(self.bind, parameters)
-        self.eager = _Generated(self.plan, lists.values, traced=False)
-        self.traced = _Generated(self.plan, lists.values, traced=True)
+        plan.attached_at = Place(*description["attached_at"])
+        super().__init__(plan, parameters)
+        self.has_one_result = isinstance(plan.result, Array)
+        self.has_result = is_checked(plan.result)
         self.running = threading.local()  # the sizes as they came in, in case `forward` changes its arguments
         # In a new process torch counts hooks from 0, and the next one would overwrite ours.
         RemovableHandle.next_id = max(RemovableHandle.next_id, description.get("last_hook_id", 0) + 1)
@@ -148,22 +111,18 @@ class AttachedContract:
         return type(self), (self.description,)
 
     @never_compiled_alone
-    def __call__(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None) -> None:
+    def __call__(self, module: nn.Module, args: Arguments, kwargs: Keywords = None) -> None:
         __tracebackhide__ = True
         if state.off:
             return
-        try:
-            values = self.bind(module, *args, **kwargs) if kwargs else self.bind(module, *args)
-        except TypeError:  # `forward` will say so in its own words
-            return
         if is_dynamo_compiling():
-            sizes = self.traced.arguments(values)
-        else:
-            sizes = self.running.sizes = None if state.observers or is_jit_tracing() else self.eager.arguments(values)
-        if sizes is None:
-            call = enter(self.plan, values)
-            if call.refusal is not None:
-                raise call.error()
+            self.check_arguments(module, args, kwargs)
+            return
+        seen: Seen = self.accept_arguments(module, args, kwargs)
+        if seen is None:
+            seen = self.check_arguments(module, args, kwargs)
+        if self.has_result:
+            self.running.call = seen, id(kwargs)  # torch makes one dict for each call, and hands it to both hooks
 
 
 class AttachedResult:
@@ -176,23 +135,18 @@ class AttachedResult:
         return type(self), (self.contract,)
 
     @never_compiled_alone
-    def __call__(self, module: nn.Module, args: tuple[Any, ...], *kwargs_and_result: Any) -> None:
+    def __call__(self, module: nn.Module, args: Arguments, kwargs: Any, result: Any = ABSENT) -> None:
         __tracebackhide__ = True
         if state.off:
             return
-        contract, result = self.contract, kwargs_and_result[-1]
-        kwargs = kwargs_and_result[0] if len(kwargs_and_result) == 2 else None
-        try:
-            values = contract.bind(module, *args, **kwargs) if kwargs else contract.bind(module, *args)
-        except TypeError:
-            return
+        if result is ABSENT:  # called without the keywords
+            kwargs, result = None, kwargs
+        contract = self.contract
         if is_dynamo_compiling():
-            checks, sizes = contract.traced, contract.traced.arguments(values)
-        else:
-            # Taken, so that after a call of the module to itself the outer call doesn't see the inner's sizes.
-            checks, sizes = contract.eager, contract.running.__dict__.pop("sizes", None)
-        if sizes is not None and checks.result(values, sizes, result):
+            contract.check_result(contract.accepted(module, args, kwargs), result, module, args, kwargs)
             return
-        call: Call = resume(contract.plan, values, sizes)
-        if call.refuses(result):
-            raise call.error()
+        seen, call_id = contract.running.__dict__.pop("call", _NO_CALL)
+        if call_id != id(kwargs):  # the module has called itself meanwhile
+            seen = contract.accepted(module, args, kwargs)
+        if type(seen) is not tuple or not contract.accepts_result(seen, result, module, args, kwargs):
+            contract.check_result(seen, result, module, args, kwargs)

@@ -12,7 +12,7 @@ from torch.fx import Proxy
 from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 
-from ..contracts.attached import AttachedContract, AttachedResult, contract_for
+from ..contracts.attached import AttachedContract, contract_for
 from ..contracts.modes import state
 from ..contracts.tracing import is_captured, is_jit_tracing
 from ..diagnose.builds import note_built
@@ -32,6 +32,8 @@ class Checked(nn.Module):
 
     _size_name: ClassVar[str | None] = None  # the argument that `...` can stand for
     _size_in: ClassVar[tuple[str, int]] = ("weight", 0)  # the tensor and axis of a state_dict that give it
+    # Only for the layers that torch lets a wrong size through: on some devices, or without weights.
+    _fits: Callable[..., bool] | None = None
     _open_arguments: dict[str, Any] | None = None
     _dims_contract: AttachedContract | None = None
 
@@ -56,26 +58,25 @@ class Checked(nn.Module):
         """The value for `_size_name` that this input calls for."""
         return x.shape[-1]
 
-    def _fits(self, x: Tensor, *others: Any) -> bool:
-        """Only for the layers that torch lets a wrong size through: on some devices, or without weights."""
-        return True
-
     def _sized_twin(self, size: Any, device: Device = None, dtype: torch.dtype | None = None) -> nn.Module:
         """torch's own layer, initialised as usual, with the size that was left open."""
         assert self._open_arguments is not None and self._size_name is not None
         own = next((t for t in (*self.parameters(), *self.buffers()) if t.dtype.is_floating_point), None)
         placed = {} if own is None else {"device": device or own.device, "dtype": dtype or own.dtype}
-        twin: nn.Module = torch_class(self)(**self._open_arguments | placed | {self._size_name: size})
+        arguments = self._open_arguments | placed | {self._size_name: size}
+        twin: nn.Module = torch_class(self)(**arguments)
         return twin
 
     def _become(self, twin: nn.Module) -> None:
         adopt(self, twin)
         del self._open_arguments
 
-    def _run(self, forward: Callable[..., T], *args: Any) -> T:
+    def _run(self, forward: Callable[..., T], args: tuple[Any, ...]) -> T:
+        """torch decides what fits, so a correct call pays next to nothing. The rules only explain."""
         __tracebackhide__ = True
-        x = args[0]
-        if isinstance(x, Proxy):
+        x, is_compiling = args[0], is_dynamo_compiling()
+        is_plain = type(x) is Tensor
+        if not is_plain and isinstance(x, Proxy):
             return self._as_leaf(forward, args)
         if self._open_arguments is not None:
             raise ContractError(
@@ -84,40 +85,47 @@ class Checked(nn.Module):
             )
         if state.off:
             return forward(*args)
-        contract = None if isinstance(x, PackedSequence) else self._dims_contract
+        contract = self._dims_contract if is_plain or not isinstance(x, PackedSequence) else None
         if contract is not None:
-            contract(self, args)
-        if is_dynamo_compiling():
+            seen = contract.check_arguments(self, args, None)
+        if is_compiling:
             result = forward(*args)
         else:
-            result, refusal = self._attempt(forward, args)
+            fits, is_reported = self._fits, False
+            has_real_sizes = is_plain or (isinstance(x, Tensor) and not is_captured())
+            if fits is not None and has_real_sizes and not is_jit_tracing() and not fits(*args):
+                is_reported = self._report_misfit(args)
+            try:
+                result, refusal = forward(*args), None
+            except Exception as error:
+                refusal = self._refusal(error, args, is_reported)
+                if refusal is None:
+                    raise
             if refusal is not None:
                 raise ShapeError(refusal)
         if contract is not None:
-            AttachedResult(contract)(
-                self, args, result[0] if isinstance(result, tuple) and contract.has_one_result else result
-            )
+            checked = result[0] if contract.has_one_result and isinstance(result, tuple) else result
+            contract.check_result(seen, checked, self, args, None)
         return result
 
-    def _attempt(self, forward: Callable[..., T], args: tuple[Any, ...]) -> tuple[Any, Finding | None]:
-        """torch decides what fits, so a correct call pays next to nothing. The rules only explain."""
+    def _report_misfit(self, args: tuple[Any, ...]) -> bool:
+        """Raise or warn, if the rules agree. Returns whether they did."""
         __tracebackhide__ = True
-        finding = None
-        if isinstance(args[0], Tensor) and not is_jit_tracing() and not is_captured() and not self._fits(*args):
-            finding = refusal_of(self, args)
+        finding = refusal_of(self, args)
         if finding and state.raises:
-            return None, finding
+            raise ShapeError(finding)
         if finding:
             warn(finding)
-        try:
-            return forward(*args), None
-        except Exception as error:
-            found = attached_finding(error) or (refusal_of(self, args) if needs_explaining(error) else None)
-            if found and state.raises:
-                return None, found
-            if found and not finding:
-                warn(found)
-            raise
+        return bool(finding)
+
+    def _refusal(self, error: Exception, args: tuple[Any, ...], is_reported: bool = False) -> Finding | None:
+        """What to raise in place of torch's error, once that has been let go of."""
+        if state.off:
+            return None
+        finding = attached_finding(error) or (refusal_of(self, args) if needs_explaining(error) else None)
+        if finding and not state.raises and not is_reported:
+            warn(finding)
+        return finding if state.raises else None
 
     def _as_leaf(self, forward: Callable[..., T], args: tuple[Any, ...]) -> T:
         """fx traces into every class outside torch.nn, and can't trace most of these."""

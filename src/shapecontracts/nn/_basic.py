@@ -1,18 +1,40 @@
 """Linear, Embedding and Flatten."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
+from ..contracts.tracing import is_jit_tracing
+from ..findings.errors import ShapeError
 from ._base import Checked, Device, Size, given
 
 
 class OneInput(Checked):
     def forward(self, input: Tensor) -> Tensor:
         __tracebackhide__ = True
-        result: Tensor = self._run(super().forward, input)
-        return result
+        # What `_run` does for the usual call, in one frame: these layers can take only a few microseconds.
+        forward: Callable[[Tensor], Tensor] = super().forward
+        contract, fits, args = self._dims_contract, self._fits, (input,)
+        is_usual = not is_dynamo_compiling() and type(input) is Tensor and self._open_arguments is None
+        if is_usual and fits is not None:
+            is_usual = not is_jit_tracing() and fits(input)
+        sizes = contract.accept_arguments(self, args, None) if is_usual and contract is not None else ()
+        if not is_usual or sizes is None:
+            return self._run(forward, args)
+        try:
+            result = forward(input)
+        except Exception as error:
+            refusal = self._refusal(error, args)
+            if refusal is None:
+                raise
+        else:
+            if contract is not None and not contract.accepts_result(sizes, result, self, args, None):
+                contract.check_result(sizes, result, self, args, None)
+            return result
+        raise ShapeError(refusal)
 
     if TYPE_CHECKING:
 

@@ -64,12 +64,12 @@ class _ConvTranspose(_Convolution):
     ) -> None:
         self._construct(**given(locals()))
 
-    def _fits(self, x: Tensor, *others: Any) -> bool:
+    def _fits(self, x: Tensor, output_size: Any) -> bool:
         return x.dim() > len(self.kernel_size) and self._size_shown(x) == self.in_channels
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         __tracebackhide__ = True
-        result: Tensor = self._run(super().forward, input, output_size)
+        result: Tensor = self._run(super().forward, (input, output_size))
         return result
 
     if TYPE_CHECKING:

@@ -15,14 +15,14 @@ def loss(input: Tensor, target: Tensor) -> None:
 
 
 class _PairwiseLoss(Checked):
-    def _fits(self, x: Tensor, *others: Tensor) -> bool:
-        return x.shape == getattr(others[0], "shape", x.shape)
+    def _fits(self, x: Tensor, target: Tensor) -> bool:
+        return not hasattr(target, "shape") or x.shape == target.shape
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         __tracebackhide__ = True
         if is_captured():
             loss(input, target)
-        result: Tensor = self._run(super().forward, input, target)
+        result: Tensor = self._run(super().forward, (input, target))
         return result
 
     if TYPE_CHECKING:

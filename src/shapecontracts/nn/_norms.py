@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +17,9 @@ class _ChannelNorm(OneInput):
     def _size_shown(self, x: Tensor) -> int:
         return x.shape[1]
 
-    def _fits(self, x: Tensor, *others: Any) -> bool:
-        return x.dim() > 1 and self._size_shown(x) == self.num_features
+    def _fits(self, x: Tensor) -> bool:
+        shape = x.shape
+        return len(shape) > 1 and shape[1] == self.num_features
 
 
 class _BatchNorm(_ChannelNorm):
@@ -58,6 +58,9 @@ class _InstanceNorm(_ChannelNorm):
     def _size_shown(self, x: Tensor) -> int:
         is_one_sample = x.dim() == self._get_no_batch_dim()  # type: ignore[operator]
         return x.shape[0 if is_one_sample else 1]
+
+    def _fits(self, x: Tensor) -> bool:
+        return x.dim() > 1 and self._size_shown(x) == self.num_features
 
 
 class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):

@@ -21,7 +21,7 @@ class _Recurrent(Checked):
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         __tracebackhide__ = True
-        return self._run(super().forward, input, hx)
+        return self._run(super().forward, (input, hx))
 
 
 class RNN(_Recurrent, nn.RNN):
@@ -137,8 +137,8 @@ class MultiheadAttention(Checked, nn.MultiheadAttention):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         __tracebackhide__ = True
-        options = key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
-        result: tuple[Tensor, Tensor | None] = self._run(super().forward, query, key, value, *options)
+        args = query, key, value, key_padding_mask, need_weights, attn_mask, average_attn_weights, is_causal
+        result: tuple[Tensor, Tensor | None] = self._run(super().forward, args)
         return result
 
     if TYPE_CHECKING:
