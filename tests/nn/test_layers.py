@@ -21,6 +21,11 @@ LAYERS = {
     "MultiheadAttention": ((SIZE, 2), (3, 2, 4)),
 }
 LOSSES = ["MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss"]
+NORMS = [name for name in LAYERS if "Norm" in name and name != "LayerNorm"]
+
+
+def torch_has_bias(name):
+    return "bias" in inspect.signature(getattr(nn, name)).parameters
 
 
 def make(home, name, size=4, **options):
@@ -50,7 +55,22 @@ def test_arguments_are_torchs_and_dims(name):
         [(p.name, p.kind, p.default) for p in inspect.signature(getattr(home, name)).parameters.values()]
         for home in (sc.nn, nn)
     )
-    assert ours == [*theirs, ("dims", inspect.Parameter.KEYWORD_ONLY, None)]
+    newer = [("bias", inspect.Parameter.KEYWORD_ONLY, True)] if name in NORMS and not torch_has_bias(name) else []
+    assert ours == [*theirs, *newer, ("dims", inspect.Parameter.KEYWORD_ONLY, None)]
+
+
+@pytest.mark.parametrize("size", [4, ...])
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm_without_bias_is_torchs_or_is_refused_by_name(name, size):
+    sample = sample_for(name)
+    without_weights = sc.build(make(sc.nn, name, size, affine=False, bias=False), sample)
+    assert_same(without_weights, make(nn, name, affine=False), sample)
+    if torch_has_bias(name):
+        layer = sc.build(make(sc.nn, name, size, affine=True, bias=False), sample)
+        assert_same(layer, make(nn, name, affine=True, bias=False), sample)
+    else:
+        with pytest.raises(sc.ContractError, match=f"bias=False needs a newer torch.*{name}"):
+            make(sc.nn, name, size, affine=True, bias=False)
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -19,7 +19,7 @@ from ..diagnose.builds import note_built
 from ..diagnose.refusals import attached_finding, needs_explaining, refusal_of
 from ..findings.errors import ContractError, ShapeError, warn
 from ..findings.finding import Finding
-from ..rules.constructors import torch_class
+from ..rules.constructors import parameters_of, torch_class
 from ._open import adopt, leave_open
 
 T = TypeVar("T")
@@ -44,15 +44,24 @@ class Checked(nn.Module):
             raise ContractError(f"{type(self).__name__} can leave {allowed} open, not {' and '.join(left_open)}")
         if left_open:
             stand_in = arguments.get("groups") or arguments.get("num_groups") or arguments.get("num_heads") or 1
-            super().__init__(**arguments | {left_open[0]: stand_in, "device": "meta"})
+            super().__init__(**self._for_torch(arguments) | {left_open[0]: stand_in, "device": "meta"})
             self._open_arguments = arguments
             setattr(self, left_open[0], 0)  # as in torch's lazy layers
             leave_open(self, arguments["device"], arguments["dtype"])
         else:
-            super().__init__(**arguments)
+            super().__init__(**self._for_torch(arguments))
         if dims is not None:
             self._dims_contract = contract_for(self, dims, sizes=None, same_device=False)
         note_built(self)
+
+    def _for_torch(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the installed torch takes them. In older ones, most norm layers have no `bias`."""
+        cls = torch_class(self)
+        if "bias" not in arguments or "bias" in parameters_of(cls):
+            return arguments
+        if not arguments["bias"] and arguments["affine"]:
+            raise ContractError(f"bias=False needs a newer torch: in {torch.__version__}, {cls.__name__} has no bias=")
+        return {name: value for name, value in arguments.items() if name != "bias"}
 
     def _size_shown(self, x: Tensor) -> Any:
         """The value for `_size_name` that this input calls for."""
@@ -63,7 +72,7 @@ class Checked(nn.Module):
         assert self._open_arguments is not None and self._size_name is not None
         own = next((t for t in (*self.parameters(), *self.buffers()) if t.dtype.is_floating_point), None)
         placed = {} if own is None else {"device": device or own.device, "dtype": dtype or own.dtype}
-        arguments = self._open_arguments | placed | {self._size_name: size}
+        arguments = self._for_torch(self._open_arguments) | placed | {self._size_name: size}
         twin: nn.Module = torch_class(self)(**arguments)
         return twin
 
