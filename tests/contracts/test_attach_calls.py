@@ -96,3 +96,12 @@ def test_a_failed_call_keeps_no_tensor():
     del x
     gc.collect()
     assert kept() is None
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("signature", ["b 3", "b 3 -> b 4"])
+def test_scripting_says_to_strip_first(signature):
+    model, x = nn.Sequential(sc.attach(nn.Linear(3, 4), signature)), torch.randn(2, 3)
+    with pytest.raises(AttributeError, match=r"shapecontracts.strip\(model\)"):
+        torch.jit.script(model)
+    assert torch.equal(torch.jit.script(sc.strip(model))(x), model(x))

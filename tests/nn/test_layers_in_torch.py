@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 import torch
-from helpers import z
+from helpers import refused, z
 from torch import nn
 from torch.export import Dim, export
 
@@ -119,3 +119,23 @@ def test_a_subclass_with_other_parameters_and_a_mixin_behind_our_class():
 
     layer, x = Mixed(3, 2, dims="b 3"), torch.randn(4, 3)
     assert torch.equal(layer(x=x), 2 * nn.Linear.forward(layer, x))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_scripting_says_to_strip_first():
+    model, x = Net(sc.nn), torch.randn(2, 4, 5)
+    with pytest.raises(sc.ContractError, match=r"sc.nn.Conv1d cannot be scripted.*shapecontracts.strip\(model\)"):
+        torch.jit.script(model)
+    refused(model, z(2, 3, 5))
+    assert torch.jit.script(sc.strip(model))(x) == model(x)
+
+
+class OwnForward(sc.nn.Linear):
+    def forward(self, input):
+        return input @ self.weight.T
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_subclass_with_a_forward_of_its_own_can_be_scripted():
+    layer, x = OwnForward(3, 2), torch.randn(4, 3)
+    assert torch.equal(torch.jit.script(layer)(x), layer(x))

@@ -83,7 +83,17 @@ def detach(module: nn.Module) -> None:
                 flags.pop(key, None)
 
 
-class AttachedContract(Halves):
+class _Hook:
+    @property
+    def __name__(self) -> str:
+        """What `torch.jit.script` first asks of a hook."""
+        raise AttributeError(
+            "an attached contract has no __name__ and cannot be scripted; "
+            "call shapecontracts.strip(model) before torch.jit.script"
+        )
+
+
+class AttachedContract(_Hook, Halves):
     """The hook that checks the arguments. It holds no reference to its module, so copies check their own."""
 
     def __init__(self, description: dict[str, Any]) -> None:
@@ -125,7 +135,7 @@ class AttachedContract(Halves):
             self.running.call = seen, id(kwargs)  # torch makes one dict for each call, and hands it to both hooks
 
 
-class AttachedResult:
+class AttachedResult(_Hook):
     """The hook that checks the result."""
 
     def __init__(self, contract: AttachedContract) -> None:

@@ -26,6 +26,8 @@ T = TypeVar("T")
 Size = int | EllipsisType
 Device = torch.device | str | int | None
 
+_STRIP_FIRST = "call shapecontracts.strip(model) before torch.jit.script"
+
 
 class Checked(nn.Module):
     """Comes before torch's class among a layer's bases. Pickles record the two instance attributes."""
@@ -147,6 +149,15 @@ class Checked(nn.Module):
             args, defaults = args[:-1], defaults[:-1]
         result: T = tracer.create_proxy("call_module", path, args, {}) if path else forward(*args)
         return result
+
+    def __prepare_scriptable__(self) -> "Checked":
+        """torch would put another layer that we returned into the user's own model, which would go unchecked."""
+        if str(type(self).forward.__module__).startswith(__package__):
+            name = torch_class(self).__name__
+            is_subclass = type(self).__module__ != __package__
+            advice = f"derive {type(self).__name__} from torch.nn.{name}" if is_subclass else _STRIP_FIRST
+            raise ContractError(f"sc.nn.{name} cannot be scripted; {advice}")
+        return self
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         if self._open_arguments is not None:  # an open parameter can't be detached
