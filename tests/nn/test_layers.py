@@ -8,6 +8,7 @@ from helpers import DEVICES, load, refused, z
 from torch import nn
 
 import shapecontracts as sc
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 
 SIZE = object()
 # The arguments, with SIZE where `...` can stand, and a fitting input.
@@ -133,7 +134,13 @@ def test_losses_refuse_to_broadcast(name):
     assert loss(x, -x) == getattr(nn, name)(reduction="sum")(x, -x)
     assert refused(loss, x, z(5)).fix == "target.unsqueeze(1)"
     refused(loss, x, z())
-    with pytest.raises(Exception, match="shape"):
+
+
+@pytest.mark.skipif(not CAN_COMPILE_CHECKS, reason="this torch.compile can't trace the checks")
+@pytest.mark.parametrize("name", LOSSES)
+def test_losses_refuse_to_broadcast_in_compiled_code(name):
+    loss, x = getattr(sc.nn, name)(), z(5, 1)
+    with pytest.raises(Exception, match="contract-shape"):
         torch.compile(lambda: loss(x, z(5)), backend="eager", fullgraph=True)()
 
 

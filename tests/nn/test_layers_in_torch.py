@@ -4,12 +4,13 @@ import warnings
 
 import pytest
 import torch
-from helpers import refused, z
+from helpers import python, refused, z
 from torch import nn
 from torch.export import Dim, export
 
 import shapecontracts as sc
 from shapecontracts.contracts import halves
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 
 
 class Net(nn.Module):
@@ -67,6 +68,26 @@ def test_the_same_graph_and_result_as_with_torchs_layers(capture):
             run, steps = capture(Net(home), x[:2].clone())
         seen.append((steps, run(x).item(), [(warning.filename, warning.lineno) for warning in caught]))
     assert seen[0] == seen[1]
+
+
+@pytest.mark.skipif(not CAN_COMPILE_CHECKS, reason="this torch.compile can't trace the checks")
+@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("dims", ["b 3 t", "b 4 t -> b 3 t"])
+def test_dims_are_checked_in_compiled_code(dims, fullgraph):
+    torch.compiler.reset()
+    layer = sc.nn.Conv1d(4, 4, 1, dims=dims)
+    with pytest.raises(Exception if fullgraph else sc.ShapeError, match="contract-shape"):
+        torch.compile(lambda x: layer(x + 1), fullgraph=fullgraph, backend="eager")(z(2, 4, 5))
+
+
+def test_a_compiler_too_old_for_the_checks_gives_one_warning():
+    program = (
+        "import torch, shapecontracts as sc\n"
+        "layers = sc.nn.Linear(3, 3, dims='b 3 -> b 3'), sc.attach(torch.nn.ReLU(), 'b 3 -> b 3')\n"
+        "model, loss = torch.nn.Sequential(*layers), sc.nn.MSELoss()\n"
+        "torch.compile(lambda x: loss(model(x), x), fullgraph=True, backend='eager')(torch.ones(2, 3))"
+    )
+    assert python("-W", "always", "-c", program).stderr.count("ShapeWarning") == (0 if CAN_COMPILE_CHECKS else 1)
 
 
 def test_a_passing_call_needs_only_the_generated_check(monkeypatch):

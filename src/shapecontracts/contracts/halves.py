@@ -12,7 +12,7 @@ from .general import enter, resume
 from .modes import state
 from .nodes import arrays_in
 from .plan import Plan
-from .tracing import is_jit_tracing, never_compiled_alone
+from .tracing import is_jit_tracing, never_compiled_alone, with_callees_uncompiled
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
@@ -92,8 +92,11 @@ class Halves:
     def check_arguments(self, module: nn.Module, args: Arguments, kwargs: Keywords) -> Seen:
         __tracebackhide__ = True
         accepted = self.accepted(module, args, kwargs)
-        if accepted is not None:
-            return accepted
+        return self._decide_arguments(module, args, kwargs) if accepted is None else accepted
+
+    @with_callees_uncompiled
+    def _decide_arguments(self, module: nn.Module, args: Arguments, kwargs: Keywords) -> Decided | None:
+        __tracebackhide__ = True
         values = self._values(module, args, kwargs)
         if values is None:
             return None

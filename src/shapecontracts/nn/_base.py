@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ..contracts.attached import AttachedContract, contract_for
 from ..contracts.modes import state
-from ..contracts.tracing import is_captured, is_jit_tracing
+from ..contracts.tracing import is_captured, is_jit_tracing, with_callees_uncompiled
 from ..diagnose.builds import note_built
 from ..diagnose.refusals import attached_finding, needs_explaining, refusal_of
 from ..findings.errors import ContractError, ShapeError, warn
@@ -119,6 +119,7 @@ class Checked(nn.Module):
             contract.check_result(seen, checked, self, args, None)
         return result
 
+    @with_callees_uncompiled
     def _report_misfit(self, args: tuple[Any, ...]) -> bool:
         """Raise or warn, if the rules agree. Returns whether they did."""
         __tracebackhide__ = True
@@ -129,6 +130,7 @@ class Checked(nn.Module):
             warn(finding)
         return bool(finding)
 
+    @with_callees_uncompiled
     def _refusal(self, error: Exception, args: tuple[Any, ...], is_reported: bool = False) -> Finding | None:
         """What to raise in place of torch's error, once that has been let go of."""
         if state.off:
