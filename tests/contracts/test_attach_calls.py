@@ -98,6 +98,17 @@ def test_a_failed_call_keeps_no_tensor():
     assert kept() is None
 
 
+@pytest.mark.filterwarnings("ignore:contracts are not checked in compiled code")
+def test_strict_export_of_the_module_itself_checks_a_tuple_and_keeps_dims_dynamic():
+    def export(signature):
+        module = sc.attach(Does(lambda _, x: (x + 1, x.sum(1))), signature)
+        return torch.export.export(module, (z(2, 3),), dynamic_shapes=({0: torch.export.Dim("b")},), strict=True)
+
+    assert export("b 3 -> b 3, b").module()(z(9, 3))[1].shape == (9,)
+    with pytest.raises(Exception, match="contract-shape"):
+        export("b 3 -> b 3, 3")
+
+
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("signature", ["b 3", "b 3 -> b 4"])
 def test_scripting_says_to_strip_first(signature):

@@ -7,8 +7,10 @@ import inspect
 import threading
 from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import SymInt, Tensor, nn
 from torch.compiler import is_dynamo_compiling
+from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.hooks import RemovableHandle
 
 from ..dims.signature import parse_signature
@@ -20,7 +22,7 @@ from .halves import Arguments, Halves, Keywords, Seen
 from .modes import state
 from .nodes import Array, is_checked
 from .plan import ABSENT, Options, make_plan
-from .tracing import never_compiled_alone
+from .tracing import CAN_COMPILE_CHECKS, example_size, never_compiled_alone, with_callees_uncompiled
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -155,8 +157,33 @@ class AttachedResult(_Hook):
         if is_dynamo_compiling():
             contract.check_result(contract.accepted(module, args, kwargs), result, module, args, kwargs)
             return
+        if not CAN_COMPILE_CHECKS and type(result) is not Tensor:
+            result = _as_real_as(result, (args, kwargs))
         seen, call_id = contract.running.__dict__.pop("call", _NO_CALL)
         if call_id != id(kwargs):  # the module has called itself meanwhile
             seen = contract.accepted(module, args, kwargs)
         if type(seen) is not tuple or not contract.accepts_result(seen, result, module, args, kwargs):
             contract.check_result(seen, result, module, args, kwargs)
+
+
+@with_callees_uncompiled
+def _as_real_as(result: Any, arguments: object) -> Any:
+    """An old strict export calls the root's hooks with the real arguments, and a result whose sizes are symbols.
+
+    To compare the two would fix each dynamic dim at the sample's size.
+    """
+    if any(map(_has_symbols, tree_leaves(result))) and not any(map(_has_symbols, tree_leaves(arguments))):
+        return tree_map(_with_example_sizes, result)
+    return result
+
+
+def _has_symbols(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_nested and any(isinstance(size, SymInt) for size in value.shape)
+
+
+def _with_example_sizes(value: Any) -> Any:
+    if not _has_symbols(value):
+        return value
+    sizes = [example_size(size) for size in value.shape]
+    depends_on_data = 0 in sizes
+    return value if depends_on_data else torch.empty((), device=value.device).expand(sizes)

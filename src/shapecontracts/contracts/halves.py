@@ -113,20 +113,23 @@ class Halves:
         __tracebackhide__ = True
         accepts = self._accepts_traced_result if is_dynamo_compiling() else self.accepts_result
         if seen is None:
-            sizes = None
+            self._decide_result(None, result, module, args, kwargs)
         elif isinstance(seen, Decided):
-            sizes = seen.sizes
-        elif accepts(seen, result, module, args, kwargs):
-            return
-        else:
-            sizes = seen[: len(self.plan.names)]
+            self._decide_result(seen.sizes, result, module, args, kwargs)
+        elif not accepts(seen, result, module, args, kwargs):
+            self._decide_result(seen[: len(self.plan.names)], result, module, args, kwargs)
+
+    @with_callees_uncompiled
+    def _decide_result(
+        self, sizes: Sequence[Any] | None, result: object, module: nn.Module, args: Arguments, kwargs: Keywords
+    ) -> None:
+        __tracebackhide__ = True
         values = self._values(module, args, kwargs)
         if values is not None:
             call = resume(self.plan, values, sizes)
             if call.refuses(result):
                 raise call.error()
 
-    @never_compiled_alone
     def _values(self, module: nn.Module, args: Arguments, kwargs: Keywords) -> Arguments | None:
         try:
             values: Arguments = self._bind(module, *args, **(kwargs or {}))
