@@ -12,9 +12,13 @@ from torch.utils.data import DataLoader, TensorDataset
 import shapecontracts as sc
 
 
-def test_ddp_fsdp2_dtensor_and_a_broken_contract_on_one_rank(tmp_path):
+@pytest.mark.parametrize("wrapper", ["ddp", "fsdp2"])
+def test_two_ranks_dtensor_and_a_broken_contract_on_one_rank(wrapper, tmp_path):
+    if wrapper == "fsdp2" and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this torch's FSDP2 does not run on the CPU")
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    done = python(ROOT / "tests/projects/two_ranks.py", tmp_path / "store", check=False, GLOO_SOCKET_IFNAME=loopback)
+    script = ROOT / "tests/projects/two_ranks.py"
+    done = python(script, tmp_path / "store", wrapper, check=False, GLOO_SOCKET_IFNAME=loopback)
     assert sorted(done.stdout.replace("done", "done\n").split("\n"))[-2:] == ["rank 0 is done", "rank 1 is done"], (
         done.stderr
     )
@@ -76,6 +80,7 @@ def test_onnx(tmp_path):
     import onnxruntime
 
     model, x = sc.build(Net(), (1, 3, 8)).eval(), torch.randn(5, 3, 8)
-    torch.onnx.export(model, (x[:2],), tmp_path / "net.onnx", dynamic_shapes=({0: torch.export.Dim("batch")},))
+    any_batch = ({0: torch.export.Dim("batch")},)
+    torch.onnx.export(model, (x[:2],), tmp_path / "net.onnx", dynamic_shapes=any_batch, dynamo=True)
     (output,) = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, {"x": x.numpy()})
     torch.testing.assert_close(torch.from_numpy(output), model(x))

@@ -23,18 +23,24 @@ class Net(nn.Module):
         return self.head(self.body(x))
 
 
-def work(rank, store):
+def batch_of(rank):
+    return torch.full((3 + 2 * rank, 4), float(rank))
+
+
+def built():
+    torch.manual_seed(0)
+    return sc.build(Net(), (1, 4))
+
+
+def work(rank, store, wrapper):
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
-    x = torch.full((3 + 2 * rank, 4), float(rank))
-    gradients = []
-    for wrap in (nn.parallel.DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh)):
-        torch.manual_seed(0)
-        net = sc.build(Net(), (1, 4))
-        model = wrap(net)
-        model(x).mean().backward()
-        gradients.append(net.body.weight.grad)
-    torch.testing.assert_close(gradients[1].full_tensor(), gradients[0])
+    x, net, alone = batch_of(rank), built(), built()
+    model = fully_shard(net, mesh=mesh) if wrapper == "fsdp2" else nn.parallel.DistributedDataParallel(net)
+    model(x).mean().backward()
+    gradient = net.body.weight.grad.full_tensor() if wrapper == "fsdp2" else net.body.weight.grad
+    ((alone(batch_of(0)).mean() + alone(batch_of(1)).mean()) / 2).backward()
+    torch.testing.assert_close(gradient, alone.body.weight.grad)
 
     sharded = distribute_tensor(torch.ones(8, 4), mesh, [Shard(0)])
     assert sharded.to_local().shape == (4, 4)
@@ -48,4 +54,4 @@ def work(rank, store):
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(work, (sys.argv[1],), nprocs=2)
+    torch.multiprocessing.spawn(work, tuple(sys.argv[1:]), nprocs=2)
