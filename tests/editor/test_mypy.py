@@ -91,18 +91,39 @@ def test_batch_mypy_follows_edits_elsewhere(project):
     assert python("-c", script, cwd=project).stdout == "0 False\n"
 
 
-def test_dmypy_follows_edits_elsewhere(project):
+@pytest.fixture
+def dmypy(project):
     def run():
-        return python("-m", "mypy.dmypy", "run", "--timeout", "120", "--", "main.py", cwd=project, check=False).stdout
+        done = python("-m", "mypy.dmypy", "run", "--timeout", "120", "--", "main.py", cwd=project, check=False)
+        assert done.returncode < 2, done.stdout + done.stderr
+        return done.stdout
 
-    try:
-        follows_each_edit(project, run)
-        edit(project / "main.py", "(3, 4)", "(3, 5)")
-        run()
-        edit(project / "layers.py", "(8, 2)", "(8, 3)")
-        assert errors(run()) == [("main.py", "4", "shape")]
-    finally:
-        python("-m", "mypy.dmypy", "stop", cwd=project, check=False)
+    yield run
+    python("-m", "mypy.dmypy", "stop", cwd=project, check=False)
+
+
+def test_dmypy_follows_edits_elsewhere(project, dmypy):
+    follows_each_edit(project, dmypy)
+    edit(project / "main.py", "(3, 4)", "(3, 5)")
+    dmypy()
+    edit(project / "layers.py", "(8, 2)", "(8, 3)")
+    assert errors(dmypy()) == [("main.py", "4", "shape")]
+
+
+def test_dmypy_follows_edits_while_it_retries_an_import_of_the_standard_library(project, dmypy):
+    """torch 2.6's own imports lead it there. A skipped import does so too, with no need to read torch."""
+    settings = """
+        [mypy]
+        plugins = shapecontracts.mypy
+        no_site_packages = True
+        ignore_missing_imports = True
+        [mypy-colorsys]
+        follow_imports = skip
+        follow_imports_for_stubs = True
+    """
+    write(project / "mypy.ini", settings)
+    edit(project / "layers.py", "from torch", "import colorsys\nfrom torch")
+    follows_each_edit(project, dmypy)
 
 
 def test_unsaved_text_ignores_and_the_layout_of_a_finding(project):

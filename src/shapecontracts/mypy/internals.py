@@ -38,6 +38,9 @@ class Analyzer:
         return any(info.code in (SHAPE, SUSPECT) for info in self._errors.error_info_map.get(self._errors.file, ()))
 
     def report(self, line: int, column: int, end_column: int, message: str, code: ErrorCode, severity: str) -> None:
+        # When dmypy retries an import of the standard library, it comes back to the files with errors, which it still
+        # counts as printed. One more error there would crash it.
+        self._errors.flushed_files.discard(self._errors.file)
         self._errors.report(line, column, message, code, severity=severity, end_line=line, end_column=end_column)
 
     def stamp(self, module: MypyFile, digest: str) -> None:
