@@ -1,6 +1,7 @@
 """Packages import in one direction only."""
 
 import ast
+import sys
 
 import pytest
 from helpers import ROOT
@@ -8,6 +9,8 @@ from helpers import ROOT
 PACKAGE = ROOT / "src/shapecontracts"
 LAYERS = ["findings", "dims", "edits", "rules", "contracts", "diagnose", "nn", "dryrun", "static", "mending"]
 FRONT_ENDS = ["mypy", "cli", "pytest_plugin"]
+DEPENDENCIES = {"torch", "jaxtyping", "beartype"}
+EXTRAS = {"mypy": {"mypy"}, "pytest_plugin": {"pytest", "pluggy"}}
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if not path.match("shapecontracts/__*__.py"))
 
 
@@ -29,3 +32,11 @@ def test_a_file_imports_only_from_the_packages_above_it(file):
     assert "shapecontracts" not in imported
     assert "torch" not in imported or package not in ("findings", "dims", "edits")
     assert "mypy" not in imported or package == "mypy"
+
+
+def test_only_declared_libraries_are_imported():
+    """torch itself runs without numpy, for one."""
+    for file in FILES:
+        declared = DEPENDENCIES | EXTRAS.get(file.with_suffix("").parts[0], set())
+        libraries = {name for name in imports_of(file) if not name.startswith(".")} - sys.stdlib_module_names
+        assert libraries <= declared, file
