@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 
 from ..dims.matching import Claim
 from ..findings.errors import ContractError
@@ -16,6 +17,11 @@ from .plan import Plan
 from .wrapper import MARK
 
 _plans: "weakref.WeakKeyDictionary[Callable[..., Any], Plan | None]" = weakref.WeakKeyDictionary()
+
+
+def forward_of(module: nn.Module) -> Any:
+    """Its class's `forward`. That of a TorchScript module is no Python, and can't be read from the class."""
+    return None if isinstance(module, ScriptModule) else type(module).forward
 
 
 def plan_of(function: Callable[..., Any]) -> Plan | None:
@@ -37,7 +43,7 @@ def plan_of(function: Callable[..., Any]) -> Plan | None:
 def declared_inputs(module: nn.Module) -> dict[str, Array]:
     """The parameters of `forward` that are declared as one tensor, or as an optional one."""
     attached = attached_to(module) or getattr(module, "_dims_contract", None)  # the latter from a layer's `dims=`
-    plans = [attached and attached.plan, plan_of(type(module).forward)]
+    plans = [attached and attached.plan, plan_of(forward_of(module))]
     arrays = [(argument.name, _single_array(argument.node)) for plan in plans if plan for argument in plan.arguments]
     declared = {name: array for name, array in arrays if array}
     if isinstance(module, nn.Sequential) and len(module) and not declared:
@@ -56,7 +62,7 @@ def hinted_claims(
     module: nn.Module, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, result: object = None
 ) -> list[Claim]:
     """What the hints on a `forward` with no contract say of a call's tensors, or of its result."""
-    forward = type(module).forward
+    forward = forward_of(module)
     plan = None if hasattr(forward, MARK) else plan_of(forward)
     if plan is None:
         return []

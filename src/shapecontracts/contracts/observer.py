@@ -28,15 +28,23 @@ def current_observer() -> Observer | None:
     return None if is_captured() or not state.observers else getattr(_this_thread, "observer", None)
 
 
+def set_observer(observer: Observer | None) -> None:
+    _this_thread.observer = observer
+
+
+def count_observers(change: int) -> None:
+    """While anyone observes, contracts take the general path."""
+    with _counting:
+        state.observers += change
+
+
 @contextlib.contextmanager
 def observing(observer: Observer) -> Iterator[None]:
-    """While anyone observes, contracts take the general path."""
-    before, _this_thread.observer = getattr(_this_thread, "observer", None), observer
-    with _counting:
-        state.observers += 1
+    before = getattr(_this_thread, "observer", None)
+    set_observer(observer)
+    count_observers(1)
     try:
         yield
     finally:
-        _this_thread.observer = before
-        with _counting:
-            state.observers -= 1
+        set_observer(before)
+        count_observers(-1)

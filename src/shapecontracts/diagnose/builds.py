@@ -10,6 +10,7 @@ from typing import Any
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..contracts.declarations import forward_of
 from ..dims.expressions import Malformed, evaluate, parse_expression
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
@@ -24,12 +25,16 @@ _written_at: Any = WeakIdKeyDictionary()
 
 def is_torchs(module: nn.Module) -> bool:
     """Whether its `forward` is torch's or ours, and so not the user's to edit."""
-    return str(getattr(type(module).forward, "__module__", "")).startswith(("torch.nn.", "shapecontracts.nn"))
+    return _home_of_forward(module).startswith(("torch.nn.", "shapecontracts.nn"))
 
 
 def is_librarys(module: nn.Module) -> bool:
     """Whether its `forward` is that of an installed package other than torch."""
-    return _is_installed(getattr(type(module).forward, "__module__", ""))
+    return _is_installed(_home_of_forward(module))
+
+
+def _home_of_forward(module: nn.Module) -> str:
+    return str(getattr(forward_of(module), "__module__", ""))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from ..findings.sites import Site
 from ..rules.declared import Breach, remedy_from_trail
 from ..rules.operation import Cause, Operand
 from .locating import located
-from .records import Record, Records
+from .modes import no_modes
+from .records import Entry, Record, Records
 from .reporting import batch_size, notes_for, trail_lines
 
 _DEEPEST = 64  # a call that raises never leaves, so old entries must fall away
@@ -25,7 +25,7 @@ _DEEPEST = 64  # a call that raises never leaves, so old entries must fall away
 class _Entry(NamedTuple):
     contract: object
     scope: int
-    earlier: list[tuple["weakref.ref[torch.Tensor]", Record]]
+    earlier: list[tuple[Entry | None, Record]]
     callers_names: dict[str, str]
 
 
@@ -42,11 +42,19 @@ class DeclaredNames:
         self._scopes = itertools.count(1)
 
     def entered(self, contract: object, claims: Sequence[Claim]) -> None:
+        with no_modes():
+            self._enter(contract, claims)
+
+    def left(self, contract: object, claims: Sequence[Claim]) -> None:
+        with no_modes():
+            self._leave(contract, claims)
+
+    def _enter(self, contract: object, claims: Sequence[Claim]) -> None:
         entry = _Entry(contract, next(self._scopes), [], {})
         for claim in _of_tensors(claims):
             record, names = self._records.of(claim.array), claim.dims.titles(len(claim.shape))
             if record.scope:
-                entry.earlier.append((weakref.ref(claim.array), record))
+                entry.earlier.append((self._records.entry(claim.array), record))
                 entry.callers_names.update(
                     (ours, theirs) for ours, theirs in zip(names, record.names, strict=True) if ours and theirs
                 )
@@ -56,7 +64,7 @@ class DeclaredNames:
             self._records.set(claim.array, record._replace(names=names, scope=entry.scope, trail=trail))
         self._entries.append(entry)
 
-    def left(self, contract: object, claims: Sequence[Claim]) -> None:
+    def _leave(self, contract: object, claims: Sequence[Claim]) -> None:
         """A helper's "batch" may be its caller's "seq", so names go back to the caller's."""
         if not any(entry.contract is contract for entry in self._entries):
             return
@@ -68,9 +76,12 @@ class DeclaredNames:
             names = [name or known for name, known in zip(declared, record.names, strict=True)]
             translated = tuple(name and entry.callers_names.get(name, name) for name in names)
             self._records.set(claim.array, record._replace(names=translated, scope=scope))
-        for reference, record in reversed(entry.earlier):
-            if (tensor := reference()) is not None and record.shape == tensor.shape:
-                self._records.set(tensor, record)
+        for kept, record in reversed(entry.earlier):
+            if kept is not None and kept.record.shape == record.shape:
+                kept.record = record
+
+    def forget_calls(self) -> None:
+        self._entries.clear()
 
     def refined(self, finding: Finding, breach: Breach) -> Finding:
         try:

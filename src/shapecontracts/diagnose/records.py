@@ -8,6 +8,7 @@ import torch
 
 from ..rules.fakes import is_fake
 from ..rules.operation import Kind, Names, Operand, Sizes, Step
+from .modes import no_dispatch_modes
 
 _LONGEST_TRAIL = 24  # a list and not a graph, so that a long loop doesn't build up history
 
@@ -33,45 +34,71 @@ def as_input(shape: Sizes, names: Names = (), scope: int = 0) -> Record:
     return Record(shape, names, (Step("input", shape, names),), None, scope)
 
 
-class _Reference(weakref.ref[torch.Tensor]):
+class Entry(weakref.ref[object]):
     __slots__ = ("key", "record")
     key: int
     record: Record
 
 
+def _anchor(tensor: Any) -> object:
+    """What lives as long as the tensor. torch refuses to swap a tensor that itself has a weak reference."""
+    if type(tensor) is not torch.Tensor:
+        return tensor
+    try:
+        return tensor.untyped_storage()
+    except RuntimeError:  # it is sparse, or under vmap
+        return tensor
+
+
 class Records:
-    """Keyed by identity, and gone with the tensor. An attribute on the tensor would end up in checkpoints."""
+    """Keyed by identity, and gone with the tensor's data. An attribute on the tensor would end up in checkpoints."""
 
     def __init__(self) -> None:
-        references: dict[int, _Reference] = {}
-        self._references = references
-        self._forget = lambda reference: references.pop(reference.key, None)
+        entries: dict[int, Entry] = {}
+        self._entries = entries
+        self._forget = lambda entry: entries.pop(entry.key) if entries.get(entry.key) is entry else None
+        self.has_gaps = False  # operations have gone unwatched
+        self._has_seen_columns = False
 
     def clear(self) -> None:
-        self._references.clear()
+        self._entries.clear()
+
+    def entry(self, tensor: object) -> Entry | None:
+        entry = self._entries.get(id(tensor))
+        return entry if entry is not None and entry() is _anchor(tensor) else None
 
     def get(self, tensor: object) -> Record | None:
-        reference = self._references.get(id(tensor))
-        return None if reference is None else reference.record
+        entry = self.entry(tensor)
+        return None if entry is None else entry.record
 
-    def set(self, tensor: torch.Tensor, record: Record) -> None:
-        reference = self._references.get(key := id(tensor))
-        if reference is None:
-            if isinstance(tensor, torch.nn.Parameter):  # torch can't swap a parameter that has a weak reference
-                return
-            reference = self._references[key] = _Reference(tensor, self._forget)
-            reference.key = key
-        reference.record = record
+    def set(self, tensor: torch.Tensor, record: Record | None) -> None:
+        """None is for a new tensor of which nothing is known: a view may have the id of an earlier one."""
+        key = id(tensor)
+        if record is None or isinstance(tensor, torch.nn.Parameter):  # which is its own anchor
+            self._entries.pop(key, None)
+            return
+        entry, anchor = self._entries.get(key), _anchor(tensor)
+        if entry is None or entry() is not anchor:
+            entry = Entry(anchor, self._forget)
+            entry.key = key
+        entry.record = record
+        self._entries[key] = entry
+        if record.kind == "column":
+            self._has_seen_columns = True
 
     def of(self, tensor: torch.Tensor) -> Record:
         """The tensor's record, or that of an input if it hasn't been seen with this shape."""
         record, shape = self.get(tensor), tuple(tensor.shape)
         if record is None or record.shape != shape:
             record = as_input(shape)
-            if shape[-1:] == (1,) and tensor._base is not None and tensor._base.dim() != len(shape):
+            if shape[-1:] == (1,) and self._may_be_meant_as_a_column(tensor):
                 record = record._replace(kind="column")
             self.set(tensor, record)
         return record
+
+    def _may_be_meant_as_a_column(self, tensor: torch.Tensor) -> bool:
+        was_made_unwatched = self.has_gaps and self._has_seen_columns
+        return was_made_unwatched or (tensor._base is not None and tensor._base.dim() != tensor.dim())
 
     def describe(self, value: Any, slots: Slots, read_indices: bool = False) -> Any:
         """The value with each tensor replaced by an Operand."""
@@ -94,9 +121,14 @@ class Records:
 
 
 def _values_of(indices: torch.Tensor) -> tuple[int, ...]:
-    if type(indices) is not torch.Tensor or is_fake(indices) or not indices.is_cpu or not indices.numel():
+    is_whole = indices.dtype in (torch.int64, torch.int32, torch.uint8)
+    if type(indices) is not torch.Tensor or is_fake(indices) or indices.is_meta or not is_whole:
         return ()
-    return tuple(indices.unique().tolist()) if indices.dtype in (torch.int64, torch.int32, torch.uint8) else ()
+    try:
+        with no_dispatch_modes():
+            return tuple(indices.unique().tolist())
+    except RuntimeError:  # as on a GPU whose kernel has failed
+        return ()
 
 
 def slots_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Slots:

@@ -22,8 +22,10 @@ from ..rules.models import UNEXPLAINED
 from ..rules.norms import indivisible
 from ..rules.operation import UNTOLD, Diagnosis, Operation
 from ..rules.trails import blamed, squeezed_batch
-from .calls import CallStack, current_listener, no_modes
+from .calls import CallStack
+from .gates import current_listener
 from .models import in_users_terms
+from .modes import no_modes
 from .operations import Op
 from .records import Records, slots_of
 from .reporting import Case
@@ -52,12 +54,15 @@ def attached_finding(error: BaseException) -> Finding | None:
     return finding
 
 
-def attach_finding(error: BaseException, finding: Finding) -> None:
+def attach_finding(error: BaseException, finding: Finding, as_note: bool = True) -> None:
     """In place of an earlier one."""
-    if earlier := getattr(error, _ATTRIBUTE, None):
-        error.__notes__ = [note for note in error.__notes__ if note != str(earlier)]
+    earlier = str(getattr(error, _ATTRIBUTE, None))
+    if earlier in getattr(error, "__notes__", ()):
+        error.__notes__.remove(earlier)
+        as_note = True
     setattr(error, _ATTRIBUTE, finding)
-    error.add_note(str(finding))
+    if as_note:
+        error.add_note(str(finding))
 
 
 def is_refusal(error: BaseException) -> bool:

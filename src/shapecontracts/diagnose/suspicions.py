@@ -77,6 +77,11 @@ class Suspicions:
         if rule(written):
             self.pending.append(Case(rule, written, site, "warning"))
 
+    def warn_once(self, case: Case) -> None:
+        if case.site is not None and case.site.place() not in self._seen:
+            self._seen.add(case.site.place())
+            self.pending.append(case._replace(severity="warning"))
+
     def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record]) -> Case | None:
         """For two tensors of different ranks. What it returns waits for a reduction."""
         small, large = sorted(records[:2], key=lambda record: len(record.shape))

@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from ..findings.candidates import Candidate
 from ..findings.drafts import UNWATCHED, Draft, proposing, tried
-from ..findings.errors import ContractError, ShapeError
+from ..findings.errors import ContractError, ShapeError, mark_as_late
 from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.frames import Owner, Stack, owner_of, stack_of
@@ -21,29 +21,37 @@ from ..rules.operation import Operation
 from ..rules.reshapes import unpacked
 from . import pipeline
 from .builds import is_librarys
-from .calls import no_modes
+from .hindsight import unseen
 from .models import settings_of
+from .modes import no_modes
 from .records import Records
 from .refusals import attach_finding, attached_finding, is_refusal
 from .reporting import Case, finding_of
 from .searching import users_site
+from .settling import SettlingWatcher
 from .variables import argument_of
 
 _CLASS_COUNTS = ("num_classes", "num_labels", "vocab_size")
 
 
-def explain_uncaught(error: BaseException, records: Records) -> None:
+def explain_uncaught(error: BaseException, watcher: SettlingWatcher) -> None:
     """Gives it its final finding, with the fixes tried. Our own errors try theirs when they are read."""
+    if isinstance(error, ShapeError) and watcher.has_slept:
+        mark_as_late(error)
     if not isinstance(error, Exception) or isinstance(error, ShapeError | ContractError):
         return
+    watcher.explain(error, lambda: watcher.scene.refused_outside_operations(error))
+    watcher.explain_in_hindsight(error)
     finding, stack = attached_finding(error), stack_of(error)
     if finding is not None and not isinstance(finding, Draft):  # an inner block or a worker has been here
         return
     with guard(Place(__file__, 0), "this error", lambda _: None), no_modes():  # no fault may hide the user's error
-        finding = _from_frames(error, stack, records) or finding
+        finding = _from_frames(error, stack, watcher.records) or finding
+        if finding is None and is_refusal(error):
+            finding = unseen(error, stack, watcher.is_asleep)
         finding = finding and pipeline.with_last_batch(finding, stack)
     if finding is not None:
-        attach_finding(error, tried(finding, stack))
+        attach_finding(error, tried(finding, stack), watcher.adds_notes)
 
 
 def _from_frames(error: Exception, stack: Stack, records: Records) -> Finding | None:

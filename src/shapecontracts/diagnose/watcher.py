@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
@@ -22,18 +22,19 @@ from ..findings.sites import RunningSite, Site
 from ..rules.dtypes import CHECKS_DTYPES, wrong_dtype
 from ..rules.facts import REDUCTIONS, RESHAPES
 from ..rules.operation import Step
-from .calls import CallStack, LayerCall, listening, no_modes, pause, resume
+from .calls import CallStack, LayerCall
 from .declared import DeclaredNames
+from .gates import FUSED, LAYER_GATES, Gate, listening
+from .modes import insert, no_modes, withdraw
 from .naming import Move
 from .operations import Op, op_of
 from .records import Record, Records, as_input
 from .refusals import Scene, attach_finding, needs_explaining, running_site
+from .relays import passed_over
 from .reporting import Case
 from .steps import record_after
 from .suspicions import RUN_ALONG_AN_AXIS, SOFTMAXES, WATCHED, Suspicions
 
-# For inference these take a fused path, which a function mode would turn off, changing their results.
-_FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _FRAMES_TO_CALLER = 4
 
 
@@ -43,6 +44,9 @@ class Watcher(TorchFunctionMode):
     `on_fakes` also refuses what fake kernels let through and real ones don't.
     """
 
+    gates: tuple[Gate, ...] = LAYER_GATES
+    passing: Container[int] = ()
+
     def __init__(self, warn: Callable[[Finding], None], on_fakes: bool = False, seen: set[Place] | None = None) -> None:
         super().__init__()
         self.warn = warn
@@ -51,7 +55,7 @@ class Watcher(TorchFunctionMode):
         self.calls = CallStack()
         self.scene = Scene(self.records, self.calls)
         self.names = DeclaredNames(self.records, self.locate, self.calls.attribute_holding)
-        self._suspicions = Suspicions(self.scene, self.locate_editable, set() if seen is None else seen)
+        self.suspicions = Suspicions(self.scene, self.locate_editable, set() if seen is None else seen)
         self._paused_for: nn.Module | None = None
 
     @contextlib.contextmanager
@@ -60,7 +64,6 @@ class Watcher(TorchFunctionMode):
             try:
                 yield
             finally:
-                self._resume()
                 self.calls.clear()
 
     def locate(self) -> Site | None:
@@ -83,23 +86,30 @@ class Watcher(TorchFunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        op = op_of(func)
+        return self.watch(op_of(func), func, args, kwargs)
+
+    def watch(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
         try:
             result = self.operate(op, func, args, kwargs)
             if self.on_fakes and op.name in CHECKS_DTYPES and op.name != "multi_head":
                 if diagnosis := wrong_dtype(self.scene.operation(op, args, kwargs)):
                     raise RuntimeError(diagnosis.message)
         except Exception as error:
-            self.explain(error, lambda: self.scene.refused_operation(op, func, args, kwargs, self.locate()))
+            self.explain_operation(error, op, func, args, kwargs)
             raise
         if isinstance(result, Tensor) or (isinstance(result, tuple) and result and isinstance(result[0], Tensor)):
-            try:  # noqa: SIM105 (a `with` costs as much as a small operation)
-                self._follow(op, args, kwargs, result)
+            try:
+                with no_modes():  # a subclass of Tensor needn't see what we ask
+                    self._follow(op, args, kwargs, result)
             except Exception:  # such as the shape of a nested tensor: we lose track, and the program goes on
                 pass
-            if self._suspicions.pending:
+            if self.suspicions.pending:
                 self._give_warnings()
         return result
+
+    def explain_operation(self, error: BaseException, op: Op, func: Any, args: Any, kwargs: Any) -> None:
+        self.explain(error, lambda: self.scene.refused_operation(op, func, args, kwargs, self.locate()))
 
     def explain(self, error: BaseException, find: Callable[[], Case | None]) -> None:
         """No fault of ours may hide the user's error."""
@@ -113,8 +123,8 @@ class Watcher(TorchFunctionMode):
             attach_finding(error, finding)
 
     def _give_warnings(self) -> None:
-        while self._suspicions.pending:
-            self.give_warning(self._suspicions.pending.pop(0))
+        while self.suspicions.pending:
+            self.give_warning(self.suspicions.pending.pop(0))
 
     def give_warning(self, case: Case) -> None:
         finding = None
@@ -134,11 +144,10 @@ class Watcher(TorchFunctionMode):
             if result.shape == (source.shape if record is None else record.shape):
                 if op.name in SOFTMAXES:
                     record = records.of(source)
-                    over_batch = self._suspicions.at_softmax(op, args, kwargs, record)
+                    over_batch = self.suspicions.at_softmax(op, args, kwargs, record)
                     kind = "weights" if op.name == "softmax" else record.kind
                     record = record._replace(kind=kind, over_batch=over_batch)
-                if record is not None:
-                    records.set(result, record)
+                records.set(result, record)
                 return
 
         tensors = tensors_in(args, kwargs)
@@ -157,11 +166,12 @@ class Watcher(TorchFunctionMode):
 
     def _follow_broadcast(self, op: Op, args: Any, kwargs: Any, tensors: list[Tensor], result: Tensor) -> None:
         if not any(map(self.records.get, tensors)) and all(tensor.shape == result.shape for tensor in tensors):
+            self.records.set(result, None)
             return
         records, shape = [self.records.of(tensor) for tensor in tensors], tuple(result.shape)
         suspicion = None
         if len(records) > 1 and len(records[0].shape) != len(records[1].shape):
-            suspicion = self._suspicions.at_broadcast(op, args, kwargs, records)
+            suspicion = self.suspicions.at_broadcast(op, args, kwargs, records)
         whole = [record for record in records if record.shape == shape]
         if not whole:
             source = max(records, key=lambda record: len(record.shape))
@@ -175,11 +185,11 @@ class Watcher(TorchFunctionMode):
         # An operation in place has already changed its tensor's shape.
         source = (op.in_place and self.records.get(tensors[0])) or self.records.of(tensors[0])
         if source.over_batch:
-            self._suspicions.at_use_of_scores(op, args, kwargs, source)
+            self.suspicions.at_use_of_scores(op, args, kwargs, source)
         if op.name in WATCHED:
-            self._suspicions.at_operation(op, args, kwargs, source, results[0])
+            self.suspicions.at_operation(op, args, kwargs, source, results[0])
         elif source.suspicion and op.name in REDUCTIONS and not results[0].dim():
-            self._suspicions.confirm(source.suspicion)
+            self.suspicions.confirm(source.suspicion)
         uses_others = op.name in ("cat", "matmul", "mm", "bmm", "mv", "einsum")
         others = [self.records.of(tensor) for tensor in tensors[1:]] if uses_others else ()
         site = self.locate()
@@ -189,9 +199,27 @@ class Watcher(TorchFunctionMode):
                 is_no_change = move.shape == source.shape and op.name in (*RESHAPES, "squeeze")
                 self.records.set(result, source if is_no_change else record_after(op.name, move, site, self.calls))
 
+    @passed_over
+    def call_layer(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            self.enter_layer(module, args, kwargs)
+            if not self.on_fakes and runs_differently_under_a_mode(module) and withdraw(self):
+                self._paused_for = module
+            result = call(module, *args, **kwargs)
+        except Exception as error:
+            self.leave_layer(module, None, error)
+            raise
+        except BaseException:
+            self._resume()
+            self.calls.pop_to(module)
+            raise
+        self.leave_layer(module, result, None)
+        return result
+
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         call = self.calls.push(module, args, kwargs)
-        if call.is_torchs and not isinstance(module, (*RUN_ALONG_AN_AXIS, *_FUSED)):
+        if call.is_torchs and not isinstance(module, RUN_ALONG_AN_AXIS):
             return
         with contextlib.suppress(Exception), no_modes():
             if not call.is_torchs and (claims := hinted_claims(module, args, kwargs)):
@@ -200,13 +228,9 @@ class Watcher(TorchFunctionMode):
                 x = args[0] if args else next(iter(kwargs.values()))
                 for array in list(declared_inputs(module).values())[:1]:  # its own contract has yet to run
                     self.names.entered(module, [Claim("", array.dims, tuple(x.shape), {}, x)])
-                self._suspicions.at_sequence_layer(x)
+                self.suspicions.at_sequence_layer(x)
                 self.names.left(module, [])
         self._give_warnings()
-        if isinstance(module, _FUSED) and not (module.training or self.on_fakes):
-            needs_grad = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters())
-            if not needs_grad and pause(self):
-                self._paused_for = module
 
     def leave_layer(self, module: nn.Module, result: Any, error: BaseException | None) -> None:
         was_paused = self._paused_for is not None
@@ -241,7 +265,16 @@ class Watcher(TorchFunctionMode):
     def _resume(self) -> None:
         if self._paused_for is not None:
             self._paused_for = None
-            resume(self)
+            insert(self)
+
+
+def runs_differently_under_a_mode(module: nn.Module) -> bool:
+    """A compiled module would be compiled again, and a fused one would leave its fast path."""
+    if not isinstance(module, FUSED):
+        return type(module).__name__ == "OptimizedModule"
+    if module.training:
+        return False
+    return not (torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()))
 
 
 def _is_collating() -> bool:

@@ -9,8 +9,9 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data._utils import worker
 
 from ..findings.finding import Finding
-from .calls import current_listener
+from .gates import current_listener
 from .refusals import attach_finding, attached_finding
+from .settling import SettlingWatcher
 from .tracebacks import explain_uncaught
 
 
@@ -20,9 +21,9 @@ class ExplainedWrapper(ExceptionWrapper):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         error, watcher = sys.exception(), current_listener()
-        if error is not None and watcher is not None and not ExplainedWrapper._has_explained:
+        if error is not None and isinstance(watcher, SettlingWatcher) and not ExplainedWrapper._has_explained:
             ExplainedWrapper._has_explained = True
-            explain_uncaught(error, watcher.records)
+            explain_uncaught(error, watcher)
             self.finding = attached_finding(error)
             if str(self.finding) in getattr(error, "__notes__", ()):
                 error.__notes__.remove(str(self.finding))
@@ -33,7 +34,7 @@ class ExplainedWrapper(ExceptionWrapper):
             super().reraise()  # type: ignore[no-untyped-call]
         except Exception as error:
             if self.finding is not None:
-                attach_finding(error, self.finding)
+                attach_finding(error, self.finding, getattr(current_listener(), "adds_notes", True))
             raise
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ..diagnose.calls import unwatched
+from ..diagnose.gates import unwatched
 from ..diagnose.reporting import finding_of
 from ..findings.errors import ContractError, ShapeError, warn
 from ..findings.finding import Finding

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ..diagnose.builds import share_built_sites
-from ..diagnose.calls import unwatched
+from ..diagnose.gates import unwatched
 from ..diagnose.records import as_input
 from ..diagnose.refusals import attached_finding, failing_site
 from ..findings.drafts import tried

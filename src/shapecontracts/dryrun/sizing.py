@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..nn._base import Checked, is_open
 from ..nn._open import adopt
 from ..rules.fakes import Fakes, fakes_paused

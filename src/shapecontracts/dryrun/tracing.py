@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..dims.display import as_tuple
 from ..findings.drafts import untried
 from ..findings.errors import ContractError

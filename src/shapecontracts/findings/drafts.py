@@ -21,6 +21,7 @@ class Draft(Finding):
     candidates: tuple[Candidate, ...] = ()
     clash: tuple[int, int] | None = None  # the sizes that disagree, by which a trial knows the same failure
     batch: int | None = None  # the batch size that it has failed with
+    is_late: bool = False  # steps have gone unwatched before it, so a replay may know more of its history
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Candidates point into code, so the plain record is what gets pickled."""
@@ -38,6 +39,10 @@ def proposing(
 ) -> Draft:
     draft = Draft(**vars(untried(finding)), candidates=tuple(candidates), clash=clash, batch=batch)
     return with_fixes(draft, as_advice(candidates))
+
+
+def as_late(finding: Finding) -> Finding:
+    return dataclasses.replace(finding, is_late=True) if isinstance(finding, Draft) else finding
 
 
 def untried(finding: Finding) -> Finding:

@@ -8,7 +8,7 @@ from typing import Any
 from beartype.roar import BeartypeCallHintViolation
 from jaxtyping import TypeCheckError
 
-from .drafts import Draft, tried, untried
+from .drafts import Draft, as_late, tried, untried
 from .finding import Finding, Place
 from .frames import running_stack, stack_of
 
@@ -41,6 +41,12 @@ class _CarriesFindings(Exception):
 def findings_so_far(error: _CarriesFindings) -> tuple[Finding, ...]:
     reports = vars(error).get("findings") or vars(error).get("_reports", ())
     return tuple(report for report in reports if isinstance(report, Finding))
+
+
+def mark_as_late(error: _CarriesFindings) -> None:
+    """Of no effect once it has been read."""
+    if reports := vars(error).get("_reports"):
+        error._reports = tuple(as_late(report) if isinstance(report, Finding) else report for report in reports)
 
 
 class ShapeError(_CarriesFindings, TypeCheckError, BeartypeCallHintViolation):
@@ -79,9 +85,12 @@ def _tried_once(finding: Finding) -> Finding:
     return first if text == str(finding) else untried(finding)
 
 
+def as_warning(finding: Finding) -> ShapeWarning:
+    return ShapeWarning(dataclasses.replace(_tried_once(finding), severity="warning"))
+
+
 def warn(finding: Finding) -> None:
     """Issue a finding as a ShapeWarning at its own line."""
     if len(_already_shown) > _MOST_REMEMBERED:  # Python remembers each distinct text, and ours hold sizes
         _already_shown.clear()
-    warning = ShapeWarning(dataclasses.replace(_tried_once(finding), severity="warning"))
-    warnings.warn_explicit(warning, ShapeWarning, finding.path, finding.line, registry=_already_shown)
+    warnings.warn_explicit(as_warning(finding), ShapeWarning, finding.path, finding.line, registry=_already_shown)

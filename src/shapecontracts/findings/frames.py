@@ -81,12 +81,19 @@ def stack_of(error: BaseException) -> Stack:
     return [*(running_stack(caller) if caller else ()), *calls]
 
 
-def drop_our_frames(error: BaseException) -> None:
-    """Takes our wrappers and hooks out of the traceback of the error, and of those that it came from."""
+def chain_of(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that it came from."""
     seen: set[int] = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
         seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
+
+
+def drop_our_frames(error: BaseException) -> None:
+    """Takes our wrappers and hooks out of the traceback of the error, and of those that it came from."""
+    for link in chain_of(error):
         entries, entry = [], link.__traceback__
         while entry is not None:
             entries.append(entry)
@@ -96,7 +103,6 @@ def drop_our_frames(error: BaseException) -> None:
             if not entry.tb_frame.f_code.co_filename.startswith((_OURS, GENERATED_PREFIX)):
                 kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         link.__traceback__ = kept
-        link = link.__cause__ or link.__context__
 
 
 def user_frame(frames: Iterable[FrameType] | None = None) -> FrameType | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from ..diagnose.builds import note_built, note_written, share_built_sites
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..rules.constructors import parameters_of
 from ..rules.fakes import fakes_paused
 from . import kernels

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from ..diagnose.calls import unwatched
+from ..diagnose.gates import unwatched
 from ..dryrun.sizing import size_in_copy
 from ..nn._base import is_open
 from ..rules.catalog import operation_of

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 
-from ..diagnose.calls import unwatched
+from ..diagnose.gates import unwatched
 from ..findings.drafts import Draft, untried
 from ..findings.faults import guard
 from ..findings.finding import Finding, Note, Place, Span, finding_at

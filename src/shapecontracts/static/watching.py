@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from ..diagnose.calls import listening, no_modes
+from ..diagnose.gates import listening
+from ..diagnose.modes import no_modes
 from ..diagnose.operations import Op, op_of
 from ..diagnose.reporting import Case
 from ..diagnose.watcher import Watcher, tensors_in

@@ -10,7 +10,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from ...diagnose.calls import no_modes, unwatched
+from ...diagnose.gates import unwatched
+from ...diagnose.modes import no_modes
 from ...diagnose.operations import op_of
 from ...rules.facts import facts_of
 from ...rules.fakes import fakes_paused

@@ -1,0 +1,148 @@
+"""Hands a thread's calls of modules, and of a few more of torch's methods, to the watcher that listens on it.
+
+Global forward hooks would slow every layer down, and change what torch.compile and export trace. A gate is a
+descriptor in the method's place, for as long as anyone listens. To all but a listened-to call, it gives the method.
+"""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Container, Iterator
+from functools import partial
+from types import FrameType, MethodType
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as global_hooks
+from torch.utils.data._utils import fetch
+
+from ..contracts.tracing import never_compiled_alone
+from ..findings.frames import Owner, owner_of
+from .builds import is_torchs, note_built
+from .modes import is_in_compiled_call, put_back, set_aside_down_to
+
+# For inference these take a fused path, which a function mode would turn off, changing their results.
+FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+_CALLS_A_MODULE = nn.Module._wrapped_call_impl.__code__
+
+
+class Listener(Protocol):
+    """It has a method for each of its gates, which takes torch's own method and then that call's arguments."""
+
+    gates: tuple["Gate", ...]
+    passing: Container[int]  # the ids of the objects whose calls it doesn't want to see
+
+
+class _ThisThread(threading.local):
+    listener: Any = None
+
+
+_this_thread = _ThisThread()
+
+
+class Gate:
+    def __init__(
+        self, owner: type, name: str, handler: str, is_call: Callable[[FrameType], bool] | None = None
+    ) -> None:
+        """`is_call` tells, from the frame that asks for the method, a call from a look by one of torch's tools."""
+        self._owner, self._name, self._handler, self._is_call = owner, name, handler, is_call
+        self._method: Any = None
+
+    @never_compiled_alone
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self._method
+        if not is_dynamo_compiling():
+            listener = _this_thread.listener
+            is_wanted = listener is not None and id(instance) not in listener.passing and self in listener.gates
+            if is_wanted and not is_in_compiled_call() and (not self._is_call or self._is_call(sys._getframe(1))):
+                return partial(getattr(listener, self._handler), self._method, instance)
+        return MethodType(self._method, instance)
+
+    def open(self) -> None:
+        if vars(self._owner)[self._name] is not self:
+            self._method = vars(self._owner)[self._name]
+            setattr(self._owner, self._name, self)
+
+    def close(self) -> None:
+        if vars(self._owner)[self._name] is self:  # else another tool has put its own method there
+            setattr(self._owner, self._name, self._method)
+
+
+def _is_programs(frame: FrameType) -> bool:
+    return owner_of(frame.f_code.co_filename) is not Owner.MACHINERY
+
+
+def _ends_an_optimizers_step(frame: FrameType) -> bool:
+    """The optimizers' own hooks come too early, within a profiler's region whose end is an operation too."""
+    return frame.f_code.co_qualname == "Optimizer.profile_hook_step.<locals>.wrapper"
+
+
+LAYER_GATES = (Gate(nn.Module, "_call_impl", "call_layer", lambda frame: frame.f_code is _CALLS_A_MODULE),)
+STEP_GATES = (
+    *LAYER_GATES,
+    *(Gate(cls, "forward", "call_layer", _is_programs) for cls in FUSED),
+    Gate(fetch._MapDatasetFetcher, "fetch", "fetch"),
+    Gate(fetch._IterableDatasetFetcher, "fetch", "fetch"),
+    Gate(torch.autograd.profiler.record_function, "__exit__", "end_step", _ends_an_optimizers_step),
+    Gate(torch.optim.Optimizer, "zero_grad", "zero_grad"),
+    Gate(nn.Module, "zero_grad", "zero_grad"),
+)
+
+_installing = threading.Lock()
+_listening: list[tuple[threading.Thread, Listener]] = []
+_handles: list[Any] = []
+
+
+def current_listener() -> Any:
+    return _this_thread.listener
+
+
+def start_listening(listener: Listener) -> None:
+    with _installing:
+        if not _handles:
+            _handles.append(global_hooks.register_module_parameter_registration_hook(_on_new_tensor))
+            _handles.append(global_hooks.register_module_buffer_registration_hook(_on_new_tensor))
+        _listening.append((threading.current_thread(), listener))
+        for gate in listener.gates:
+            gate.open()
+    _this_thread.listener = listener
+
+
+def stop_listening(listener: Listener, before: Listener | None = None) -> None:
+    _this_thread.listener = before
+    with _installing:
+        _listening[:] = [(thread, other) for thread, other in _listening if other is not listener and thread.is_alive()]
+        for gate in set(STEP_GATES).difference(*(other.gates for _, other in _listening)):
+            gate.close()
+        while _handles and not _listening:
+            _handles.pop().remove()
+
+
+@contextlib.contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    before = current_listener()
+    start_listening(listener)
+    try:
+        yield
+    finally:
+        stop_listening(listener, before)
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Hides our own work from the watcher of an enclosing `explain`."""
+    listener, _this_thread.listener = current_listener(), None
+    modes = set_aside_down_to(listener)
+    try:
+        yield
+    finally:
+        put_back(modes)
+        _this_thread.listener = listener
+
+
+def _on_new_tensor(module: nn.Module, name: str, tensor: torch.Tensor | None) -> None:
+    if not is_dynamo_compiling() and current_listener() is not None and is_torchs(module):
+        note_built(module)

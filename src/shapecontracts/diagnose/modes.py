@@ -1,0 +1,67 @@
+"""Steps in and out of torch's function modes, and asks torch what it is busy with. All of this is private API."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext
+
+_native: Any = torch._C
+_count, _pop = _native._len_torch_function_stack, _native._pop_torch_function_stack
+_push = _native._push_on_torch_function_stack
+
+# Inside, no function mode sees what we ask of tensors.
+no_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native.DisableTorchFunction
+# Inside, nor does a dispatch mode, such as a counter of operations.
+no_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native._DisableTorchDispatch
+# True within a call of compiled code, also in the parts that Python runs.
+is_in_compiled_call: Callable[[], object] = _native._dynamo.eval_frame.get_eval_frame_callback
+
+
+def is_in_backward() -> bool:
+    return bool(_native._current_graph_task_id() != -1)
+
+
+def insert(mode: TorchFunctionMode) -> None:
+    """Below the program's own modes, each of which pops the top one when it ends. A default device must stay lowest."""
+    if not _count():
+        _push(mode)
+        return
+    stack = [other for other in _emptied() if other is not mode]
+    stack.insert(1 if stack and isinstance(stack[0], DeviceContext) else 0, mode)
+    for other in stack:
+        _push(other)
+
+
+def withdraw(mode: TorchFunctionMode) -> bool:
+    """Take it off the stack, wherever it is. False if it wasn't there."""
+    if not _count():
+        return False
+    top = _pop()
+    was_below = bool(_count()) and withdraw(mode)
+    if top is not mode:
+        _push(top)
+    return was_below or top is mode
+
+
+def set_aside_down_to(mode: object) -> list[TorchFunctionMode]:
+    """Take it off the stack with all that is above it, for `put_back`."""
+    stack = _emptied()
+    kept = stack.index(mode) if mode in stack else len(stack)
+    put_back(stack[:kept])
+    return stack[kept:]
+
+
+def put_back(modes: list[TorchFunctionMode]) -> None:
+    for mode in modes:
+        _push(mode)
+
+
+def _emptied() -> list[Any]:
+    """Lowest first."""
+    stack: list[Any] = []
+    while _count():
+        stack.insert(0, _pop())
+    return stack

@@ -1,0 +1,39 @@
+"""Reads the range of ids and class targets ahead of their operation. On a GPU the error comes later, and tells less."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..contracts.tracing import is_captured, is_jit_tracing
+from ..rules.facts import CLASS_LOSSES
+from .modes import no_dispatch_modes
+
+TAKE_INDICES = frozenset({"embedding", *CLASS_LOSSES})
+
+
+def is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if name == "embedding":
+        indices, count = args[0], len(args[1])
+    else:
+        indices, count = args[1], args[0].shape[min(1, args[0].dim() - 1)]
+    if not _can_be_read(indices):
+        return False
+    with no_dispatch_modes():
+        if "ignore_index" in kwargs:
+            indices = indices.masked_fill(indices == kwargs["ignore_index"], 0)
+        lowest, highest = torch.stack(indices.aminmax()).tolist()
+    return bool(lowest < 0 or highest >= count)
+
+
+def _can_be_read(indices: Tensor) -> bool:
+    if type(indices) is not Tensor or indices.is_floating_point() or indices.is_meta or not indices.numel():
+        return False
+    forbids_waiting = indices.is_cuda and (torch.cuda.is_current_stream_capturing() or torch.cuda.get_sync_debug_mode())
+    return not (forbids_waiting or is_captured() or is_jit_tracing())
+
+
+def wait_for(result: Tensor) -> None:
+    """So that the device's error is raised at the line that has caused it."""
+    if not result.is_cpu:
+        torch.accelerator.synchronize(result.device)

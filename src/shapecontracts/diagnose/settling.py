@@ -1,0 +1,259 @@
+"""The watcher of a running program. It follows a step while that is new, and sleeps while steps only repeat.
+
+Asleep, it sees each call of a model and each batch, by its gates. Between those, its mode is a tripwire, which only
+asks whether an operation's place is new. Within them, and from a training pass to its optimizer's end, it is off.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_compiling, is_dynamo_compiling
+
+from ..contracts.observer import count_observers, set_observer
+from ..contracts.tracing import is_jit_tracing, never_compiled_alone, run_while_tracing
+from ..findings.drafts import as_late
+from ..findings.finding import Finding, Place
+from .gates import STEP_GATES, current_listener, start_listening, stop_listening
+from .habits import Habit, Habits
+from .hindsight import refused_in_frames
+from .modes import insert, is_in_backward, is_in_compiled_call, no_modes, withdraw
+from .operations import Op, op_of
+from .ranges import TAKE_INDICES, is_out_of_range, wait_for
+from .refusals import attach_finding
+from .relays import Relays, drop_relays, passed_over
+from .reporting import Case
+from .watcher import Watcher, runs_differently_under_a_mode
+
+_MOST_LAYERS = 100_000
+
+
+@run_while_tracing
+def _note_compiled() -> None:
+    if isinstance(watcher := current_listener(), SettlingWatcher):
+        watcher.keeps_its_mode = True
+
+
+class SettlingWatcher(Watcher):
+    gates = STEP_GATES
+
+    def __init__(self, warn: Callable[[Finding], None], seen: set[Place]) -> None:
+        super().__init__(warn, seen=seen)
+        self.is_full = False  # it never sleeps
+        self.adds_notes = True
+        self.is_asleep = False
+        self.has_slept = False
+        self.is_abandoned = False  # its block has ended on another thread, which can't reach this one's modes
+        self.keeps_its_mode = False  # code has been compiled under it, and would be compiled again without
+        self._habits = Habits()
+        self._relays = Relays()
+        self._known_layers: set[int] = set()
+        self._backwards = 0  # as far as they were watched
+        self._depth = 0  # of calls, fetches and operations
+
+    def start(self) -> None:
+        start_listening(self)
+        set_observer(self.names)
+        count_observers(0 if self.is_asleep else 1)
+        insert(self)
+
+    def stop(self) -> None:
+        self.abandon()
+        withdraw(self)
+        set_observer(None)
+        stop_listening(self)
+        self.calls.clear()
+        self.is_abandoned = False
+
+    def abandon(self) -> None:
+        if not self.is_abandoned:
+            self.is_abandoned = True
+            count_observers(0 if self.is_asleep else -1)
+
+    def wake(self) -> None:
+        """Leaves the mode to the caller, as torch holds it aside during an operation."""
+        if self.is_asleep:
+            self.is_asleep = False
+            count_observers(1)
+
+    def _sleep(self) -> None:
+        if not self.is_asleep:
+            self.is_asleep = self.has_slept = self.records.has_gaps = True
+            self.names.forget_calls()
+            count_observers(-1)
+
+    def _pace(self, habit: Habit | None) -> None:
+        if habit is not None and self._habits.only_repeats(habit) and not self.is_full:
+            self._sleep()
+        elif self.is_asleep:
+            self.wake()
+            insert(self)
+
+    def _disarm(self) -> bool:
+        return self.is_asleep and not self.keeps_its_mode and withdraw(self)
+
+    @never_compiled_alone
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        kwargs = kwargs or {}
+        if is_dynamo_compiling():
+            _note_compiled()
+            return func(*args, **kwargs)
+        if is_in_compiled_call() or self.is_abandoned:
+            return func(*args, **kwargs)
+        relayed, is_new = self._relays.around(func, sys._getframe(1))
+        if is_new:
+            self._habits.news += 1
+            if not self._depth:
+                self.wake()
+        self._depth += 1
+        try:
+            return relayed(*args, **kwargs) if self.is_asleep else self.watch(op_of(func), relayed, args, kwargs)
+        except BaseException as error:
+            drop_relays(error)
+            if self.is_asleep and self._depth == 1:
+                self.explain_operation(error, op_of(func), func, args, kwargs)
+            raise
+        finally:
+            self._depth -= 1
+
+    def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        self._backwards += op.name == "backward"
+        case = self._out_of_range(op, func, args, kwargs) if op.name in TAKE_INDICES else None
+        if case is None:
+            return func(*args, **kwargs)
+        try:
+            wait_for(result := func(*args, **kwargs))
+        except (RuntimeError, IndexError) as error:
+            with contextlib.suppress(Exception), no_modes():  # no fault of ours may hide the user's error
+                self.give_error(error, case)
+            raise
+        self.suspicions.warn_once(case)  # some devices go on with garbage
+        return result
+
+    def _out_of_range(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case | None:
+        with contextlib.suppress(Exception), no_modes():  # wrong arguments are torch's to refuse
+            if is_out_of_range(op.name, args, kwargs):
+                case = self.scene.refused_operation(op, func, args, kwargs, self.locate())
+                return self.scene.in_users_terms(case, self.locate)
+        return None
+
+    def give_error(self, error: BaseException, case: Case) -> None:
+        if finding := case.finding():
+            attach_finding(error, as_late(finding) if self.has_slept else finding, self.adds_notes)
+
+    def explain_in_hindsight(self, error: BaseException) -> None:
+        self.explain(error, lambda: refused_in_frames(error, self.records, self.has_slept))
+
+    @passed_over
+    def call_layer(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if self.is_abandoned:
+            self.stop()
+            return call(module, *args, **kwargs)
+        habit = None if self._depth or is_in_backward() else self._begin_call(module, args, kwargs)
+        if id(module) not in self._known_layers:
+            self._meet(module)
+        passing, was_armed = self.passing, False
+        if self.is_asleep and not self.keeps_its_mode:
+            self.passing, was_armed = self._known_layers, withdraw(self)
+        elif self.is_asleep and runs_differently_under_a_mode(module):
+            was_armed = withdraw(self)
+        self._depth += 1
+        try:
+            result = (
+                call(module, *args, **kwargs) if self.is_asleep else super().call_layer(call, module, *args, **kwargs)
+            )
+        except Exception as error:
+            if self.is_asleep:
+                self.explain_in_hindsight(error)
+            if was_armed or (habit and self.is_asleep):
+                insert(self)
+            raise
+        finally:
+            self._depth -= 1
+            self.passing = passing
+        if habit is not None:
+            self._end_call(habit, result)
+        elif was_armed:
+            insert(self)
+        return result
+
+    def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Habit | None:
+        """For a call that no other surrounds."""
+        if is_jit_tracing() or is_compiling():  # comparing their sizes would specialise the graph
+            self._pace(None)
+            return None
+        state, caller = module.__dict__, sys._getframe(3)
+        is_stateless = not state.get("_modules") and not state.get("_parameters")  # such a one may be made at each step
+        owner, outer = type(module) if is_stateless else module, caller.f_back or caller
+        place = id(caller.f_code), caller.f_lasti, id(outer.f_code), outer.f_lasti
+        habit = self._habits.of(owner, place, state.get("training"), torch.is_grad_enabled())
+        if habit.is_new((args, kwargs) if kwargs else args):
+            self._habits.news += 1
+        was_watching = not self.is_asleep
+        self._pace(habit)
+        if was_watching and habit.backwards >= 0:
+            habit.is_trained = habit.backwards < self._backwards
+        habit.backwards = -1 if self.is_asleep else self._backwards
+        return habit
+
+    def _end_call(self, habit: Habit, result: object) -> None:
+        """An unwatched result gets the history of the last watched one, in case new code uses it or its loss fails."""
+        with no_modes():
+            if not self.is_asleep:
+                habit.result = self.records.get(result)
+            elif (
+                habit.result and type(result) is Tensor and not result.is_nested and habit.result.shape == result.shape
+            ):
+                self.records.set(result, habit.result)
+        if self.is_asleep and (self.keeps_its_mode or not habit.is_trained):
+            insert(self)
+
+    def _meet(self, module: nn.Module) -> None:
+        """A layer that first runs in the middle of an unwatched call has the next step watched."""
+        if len(self._known_layers) > _MOST_LAYERS:
+            self._known_layers.clear()
+        self._known_layers.add(id(module))
+        if self.is_asleep and module.__dict__.get("_parameters"):
+            self._habits.news += 1
+
+    @passed_over
+    def fetch(self, fetch: Callable[..., Any], fetcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if self._depth or self.is_abandoned:
+            return fetch(fetcher, *args, **kwargs)
+        habit = self._habits.of(type(fetcher.dataset), id(fetcher.dataset))
+        self._pace(habit)
+        self._disarm()
+        self._depth += 1
+        try:
+            batch = fetch(fetcher, *args, **kwargs)
+        finally:
+            self._depth -= 1
+            insert(self)
+        if habit.is_new((batch,)):
+            self._habits.news += 1
+            self.wake()
+        return batch
+
+    @passed_over
+    def zero_grad(self, zero_grad: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        was_armed = self._disarm()
+        try:
+            return zero_grad(*args, **kwargs)
+        finally:
+            if was_armed:
+                insert(self)
+
+    def end_step(self, end_region: Callable[..., Any], /, *args: Any) -> Any:
+        result = end_region(*args)
+        if not self._depth and not self.is_abandoned and not is_in_backward():
+            if not self.is_asleep:  # a program with no module has only this to settle by
+                self._pace(self._habits.of(self))
+            insert(self)
+        return result
