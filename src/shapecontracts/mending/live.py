@@ -1,5 +1,6 @@
 """Trials for a finding of a running program. They interpret its source on fakes, and never run or change it."""
 
+import contextlib
 import dataclasses
 import linecache
 import os
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ..diagnose.searching import users_calls
 from ..findings.candidates import Candidate
 from ..findings.drafts import UNWATCHED, Draft, untried
 from ..findings.faults import guard
@@ -21,7 +23,7 @@ from ..static.project import Project
 from ..static.settings import SettingsError, stub_folders
 from ..static.source import UNREADABLE
 from .ranking import Mender, with_ranked
-from .replaying import scenarios_for
+from .replaying import FromLine, scenarios_for
 from .scenarios import Bench, Result, Scenario, Trouble
 
 STEPS = 100_000  # a few seconds at most
@@ -46,13 +48,14 @@ def _is_worth_a_trial(draft: Draft) -> bool:
     """It has an edit, or the checker may see one that the running program couldn't."""
     may_be_last_batch = draft.rule == "norm-batch" or draft.batch in (draft.clash or ())
     has_changes = any(candidate.changes for candidate in draft.candidates)
-    return has_changes or may_be_last_batch or draft.rule in ("contract-shape", UNWATCHED)
+    return draft.is_late or has_changes or may_be_last_batch or draft.rule in ("contract-shape", UNWATCHED)
 
 
 def _mended(draft: Draft, stack: Stack) -> Finding:
     with installed.apart_from([os.getcwd()]), Bench(_project(stack), STEPS * Draft.patience).in_use() as bench:
         widest: tuple[Scenario, Result] | None = None
         for scenario in scenarios_for(stack):
+            scenario.is_late = draft.is_late
             try:
                 baseline = bench.run(scenario, bench.original, keeps_books=True)
             except UNREADABLE:  # the code has no source
@@ -60,15 +63,35 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
             widest = widest or (scenario, baseline)
             suspects = [*baseline.troubles, *(baseline.doubts if draft.clash not in (None, UNTOLD) else ())]
             if trouble := next((own for own in suspects if _is_that(own, draft)), None):
-                if draft.rule == UNWATCHED or trouble.is_in_last_batch:  # the checker sees more than the watcher
-                    draft = trouble.draft() or draft
+                draft = _fuller(draft, trouble)
                 mender = Mender(bench, scenario, baseline, trouble, draft.batch)
                 return with_ranked(draft, mender.rank(_candidates(draft, trouble)))
             if bench.steps_left <= 0 or _is_beyond_the_checker(draft):
                 break
+        if draft.rule == UNWATCHED and draft.is_late:
+            return untried(_at_its_line(draft, stack, bench))
         if widest is None or not any(own.is_proven for own in draft.candidates):
             return untried(draft)
         return with_ranked(draft, Mender(bench, *widest, None, None).rank(draft.candidates))
+
+
+def _fuller(draft: Draft, trouble: Trouble) -> Draft:
+    """The checker's finding, where it has seen more than the watcher."""
+    replayed = trouble.draft() if draft.is_late or draft.rule == UNWATCHED or trouble.is_in_last_batch else None
+    if replayed is None:
+        return draft
+    has_more_history = len(replayed.details) > len(draft.details)
+    return replayed if draft.rule == UNWATCHED or trouble.is_in_last_batch or has_more_history else draft
+
+
+def _at_its_line(draft: Draft, stack: Stack, bench: Bench) -> Draft:
+    for call in users_calls(stack)[-1:]:
+        scenario = FromLine(call)
+        scenario.is_late = True
+        with contextlib.suppress(*UNREADABLE):
+            troubles = bench.run(scenario, bench.original).troubles
+            return next((_fuller(draft, own) for own in troubles if _is_that(own, draft)), draft)
+    return draft
 
 
 def _project(stack: Stack) -> Project:

@@ -16,7 +16,7 @@ from ..findings.sites import RunningSite, Site
 from ..findings.source import definition_of, own_nodes, tree_of
 from ..static.aides import Aide
 from ..static.entries import Entry, start
-from ..static.frames import Scope
+from ..static.frames import Frame, Scope
 from ..static.heap import MISSING
 from ..static.marks import has_sure_dtype
 from ..static.run import Run
@@ -33,7 +33,7 @@ from .witness import Witness
 _MODULE = "<module>"
 
 
-def scenarios_for(stack: Stack) -> Iterator[Scenario]:
+def scenarios_for(stack: Stack) -> Iterator["_Replay"]:
     """From the widest to the narrowest: the script, the function that runs the step, and the model alone."""
     mains = [at for at, call in enumerate(stack) if _is_main(call.frame)]
     stack = stack[mains[-1] :] if mains else stack  # a launcher may have started the script
@@ -56,6 +56,7 @@ class _Replay(Scenario, Aide):
     """`takes_other_shapes`: the program's value also stands in where the source gives another, as for a later batch."""
 
     is_of_a_real_run = True
+    is_late = False  # the program's layers have been through many steps
 
     def __init__(self, path: str, users: Stack, drivers: Stack, takes_other_shapes: bool = True) -> None:
         super().__init__(path)
@@ -70,6 +71,7 @@ class _Replay(Scenario, Aide):
         self._witness, self._version = Witness(run, version, batch), version
         self._is_baseline = not version.contents and batch is None
         run.aides = [self, *run.aides]
+        run.watcher.calls.have_run = self.is_late
 
     def ignores_handlers(self, run: Run) -> bool:
         """The program has shown the error that it caught on its way, so that one is no probing."""
@@ -130,6 +132,33 @@ class _FromFrame(_Replay):
             names = filter(None, (*listed.args, listed.varargs, listed.varkw))
             arguments = {name: self._witness.value(variables.get(name)) for name in names}
             run_function(run, bare_function(run, node, outer)[0], arguments)
+
+
+class FromLine(_Replay):
+    """The failing expression alone, with the values that its variables have. It is too little for a trial."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call.frame.f_code.co_filename, [call], [])
+        self._call = call
+
+    def start(self, run: Run, version: Version, batch: int | None) -> None:
+        super().start(run, version, batch)
+        start(run, Entry(), self._evaluate)
+
+    def _evaluate(self, run: Run) -> None:
+        written, variables = RunningSite(*self._call).node(), self._call.frame.f_locals
+        same = [node for node in ast.walk(run.source.tree) if _outline(node) == _outline(written)]
+        for node in same[:1]:
+            used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+            scope = self._witness.enclosed(run.scope_of(run.source), {n: variables[n] for n in used if n in variables})
+            if isinstance(model := scope.names.get("self"), nn.Module):  # so that messages give its layers' paths
+                run.watcher.calls.push(model, (), {})
+            with run.within(Frame(scope, run.source)):
+                run.execute([node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)])
+
+
+def _outline(node: ast.AST | None) -> tuple[object, ...]:
+    return type(node), *(getattr(node, name, None) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset"))
 
 
 class _FromModel(_Replay):
