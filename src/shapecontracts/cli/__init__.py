@@ -29,9 +29,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--fix", action="store_true", help="apply the fixes that are sure")
         command.add_argument("--diff", action="store_true", help="only print those fixes, as a patch")
 
-    usage = "shapecontracts run [-h] [--fix] [--diff] (script.py | -m module) [argument ...]"
+    usage = "shapecontracts run [-h] [--full] [--fix] [--diff] (script.py | -m module) [argument ...]"
     run = add("run", "run a program, enforce its shape hints and explain its shape errors", usage)
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    run.add_argument("--full", action="store_true", help="watch every step, however often it repeats")
     add_fixing(run)
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
 

@@ -1,6 +1,7 @@
 """`shapecontracts run`"""
 
 import argparse
+import builtins
 import contextlib
 import os
 import runpy
@@ -8,7 +9,8 @@ import sys
 import traceback
 import types
 import warnings
-from importlib.machinery import SourceFileLoader
+import zipfile
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from typing import Any, BinaryIO
 
 from ..contracts.importing import ImportHook, instrumented
@@ -58,10 +60,10 @@ def main(options: argparse.Namespace) -> int:
     warnings.showwarning = show_warning
     sys.argv, started_in = words, os.getcwd()
     try:
-        with ImportHook(_is_users, shapes_only=True), Explaining(show):
+        with ImportHook(_is_users, shapes_only=True), Explaining(show, options.full):
             (_run_module if options.module else _run_script)(words[0])
     except SystemExit as stop:
-        if stop.code:
+        if stop.code not in (None, 0):
             raise
     except Exception as error:
         found += error.findings if isinstance(error, ShapeError) else filter(None, [attached_finding(error)])
@@ -118,23 +120,30 @@ def _run_module(name: str) -> None:
 
 def _run_script(script: str) -> None:
     path = os.path.abspath(script)
-    if os.path.isdir(path) or not _is_source(path):
-        runpy.run_path(script, run_name="__main__")
+    if os.path.isdir(path) or zipfile.is_zipfile(path):
+        sys.path[: 0 if sys.flags.safe_path else 1] = [path]
+        _new_main()
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         return
     _set_first_import_folder(os.path.dirname(os.path.realpath(path)))
-    remember(path)
-    loader = SourceFileLoader("__main__", path)
+    is_compiled = path.endswith(".pyc")
+    loader = (SourcelessFileLoader if is_compiled else SourceFileLoader)("__main__", path)
     module = _new_main()
     vars(module).update(__file__=path, __cached__=None, __loader__=loader)
-    exec(instrumented(loader.get_data(path), path, shapes_only=True), vars(module))
-
-
-def _is_source(path: str) -> bool:
-    return not path.endswith((".zip", ".pyz", ".pyc"))
+    if not is_compiled:
+        remember(path)
+    code = loader.get_code("__main__") if is_compiled else instrumented(loader.get_data(path), path, shapes_only=True)
+    assert code is not None
+    exec(code, vars(module))
 
 
 def _new_main() -> types.ModuleType:
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    """As Python sets it up. multiprocessing has given ours a second name, by which a child's classes come back."""
+    module = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    if sys.modules.get("__mp_main__") is sys.modules["__main__"]:
+        sys.modules["__mp_main__"] = module
+    sys.modules["__main__"] = module
     return module
 
 
