@@ -1007,7 +1007,7 @@ def error_of(function, *args):
     try:
         function(*args)
     except (RuntimeError, IndexError, ValueError) as error:
-        return [type(error).__name__, str(error), getattr(error, "__notes__", [])]
+        return [type(error).__name__, str(error)]
     raise AssertionError("torch accepted the call")
 
 

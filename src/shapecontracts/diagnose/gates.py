@@ -18,10 +18,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as global_hooks
 from torch.utils.data._utils import fetch
 
-from ..contracts.tracing import never_compiled_alone
 from ..findings.frames import Owner, owner_of
 from .builds import is_torchs, note_built
-from .modes import is_in_compiled_call, put_back, set_aside_down_to
+from .modes import is_in_compiled_call, put_back, set_aside_down_to, uncompiled
 
 # For inference these take a fused path, which a function mode would turn off, changing their results.
 FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
@@ -50,7 +49,7 @@ class Gate:
         self._owner, self._name, self._handler, self._is_call = owner, name, handler, is_call
         self._method: Any = None
 
-    @never_compiled_alone
+    @uncompiled
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self._method

@@ -73,6 +73,8 @@ def unseen(error: Exception, stack: Stack, is_asleep: bool) -> Finding | None:
 
 def _is_torchs_refusal(error: Exception, innermost: Call) -> bool:
     code = innermost.frame.f_code
+    if innermost.frame.f_globals.get("__name__", "").startswith(("torch._dynamo", "torch._inductor")):
+        return False
     if code.co_code[innermost.offset] == dis.opmap["RAISE_VARARGS"]:
         return owner_of(code.co_filename) is Owner.MACHINERY and bool(_ABOUT_SHAPES.search(str(error)))
     return isinstance(error, RuntimeError | IndexError) and bool(_ABOUT_SHAPES.search(str(error)))

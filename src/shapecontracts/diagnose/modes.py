@@ -2,11 +2,15 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
+
+from ..contracts.tracing import skip_frame
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _native: Any = torch._C
 _count, _pop = _native._len_torch_function_stack, _native._pop_torch_function_stack
@@ -16,8 +20,22 @@ _push = _native._push_on_torch_function_stack
 no_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native.DisableTorchFunction
 # Inside, nor does a dispatch mode, such as a counter of operations.
 no_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native._DisableTorchDispatch
-# True within a call of compiled code, also in the parts that Python runs.
-is_in_compiled_call: Callable[[], object] = _native._dynamo.eval_frame.get_eval_frame_callback
+_set_compiler = _native._dynamo.eval_frame.set_eval_frame
+
+
+def uncompiled(function: F) -> F:
+    """torch.compile only ever inlines it. What it calls is compiled as it would be without it."""
+    skip_frame(function.__code__, callees_too=False)
+    return function
+
+
+@uncompiled
+def is_in_compiled_call() -> bool:
+    """Also in the parts that Python runs. Ask from an `uncompiled` function. torch 2.6's getter frees its result."""
+    compiler = _set_compiler(None)
+    if compiler is not None:
+        _set_compiler(compiler)
+    return bool(compiler)
 
 
 def is_in_backward() -> bool:
@@ -30,9 +48,13 @@ def insert(mode: TorchFunctionMode) -> None:
         _push(mode)
         return
     stack = [other for other in _emptied() if other is not mode]
-    stack.insert(1 if stack and isinstance(stack[0], DeviceContext) else 0, mode)
-    for other in stack:
-        _push(other)
+    stack.insert(1 if stack and _is_default_device(stack[0]) else 0, mode)
+    put_back(stack)
+
+
+def _is_default_device(mode: object) -> bool:
+    """Not that of `with torch.device(...)`, which is pushed and popped like any other mode, without being entered."""
+    return isinstance(mode, DeviceContext) and hasattr(mode, "old_device")
 
 
 def withdraw(mode: TorchFunctionMode) -> bool:

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from torch.overrides import handle_torch_function
 
-from ..contracts.tracing import skip_frame
 from ..findings.frames import GENERATED_PREFIX
+from .modes import uncompiled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,8 +27,7 @@ _MOST_PLACES = 50_000
 def passed_over(function: F) -> F:
     """For a function that stands between the program's frames."""
     function.__code__ = function.__code__.replace(co_filename=_PASSED_OVER)
-    skip_frame(function.__code__, callees_too=False)
-    return function
+    return uncompiled(function)
 
 
 class Relays:

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ..contracts.observer import count_observers, set_observer
-from ..contracts.tracing import is_jit_tracing, never_compiled_alone, run_while_tracing
+from ..contracts.tracing import is_jit_tracing, run_while_tracing
 from ..findings.drafts import as_late
 from ..findings.finding import Finding, Place
 from .gates import STEP_GATES, current_listener, start_listening, stop_listening
 from .habits import Habit, Habits
 from .hindsight import refused_in_frames
-from .modes import insert, is_in_backward, is_in_compiled_call, no_modes, withdraw
+from .modes import insert, is_in_backward, is_in_compiled_call, no_modes, uncompiled, withdraw
 from .operations import Op, op_of
 from .ranges import TAKE_INDICES, is_out_of_range, wait_for
 from .refusals import attach_finding
@@ -95,7 +95,7 @@ class SettlingWatcher(Watcher):
     def _disarm(self) -> bool:
         return self.is_asleep and not self.keeps_its_mode and withdraw(self)
 
-    @never_compiled_alone
+    @uncompiled
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         __tracebackhide__ = True
         kwargs = kwargs or {}
