@@ -10,7 +10,6 @@ from typing import Any, TypeVar, cast
 from ..findings.errors import ContractError, warn
 from ..findings.finding import Finding, Place
 from .gates import current_listener
-from .modes import insert
 from .relays import passed_over
 from .settling import SettlingWatcher
 from .tracebacks import explain_uncaught
@@ -34,7 +33,7 @@ class _Shift:
         self._follow_blocks()
         if block.is_full and self.watcher.is_asleep:
             self.watcher.wake()
-            insert(self.watcher)
+            self.watcher.arm()
 
     def close(self, block: "Explaining") -> None:
         del self.blocks[max(at for at, other in enumerate(self.blocks) if other is block)]

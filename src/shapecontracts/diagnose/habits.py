@@ -23,16 +23,28 @@ Form = tuple[list[Hashable], list[int]]  # of a call's values: all but the sizes
 class Habit:
     """The calls of one model, dataset or optimizer from one place."""
 
-    __slots__ = ("_last", "_sizes", "backwards", "calls", "is_trained", "news", "next_spot_check", "owner", "result")
+    __slots__ = (
+        "_last",
+        "_sizes",
+        "arguments",
+        "backwards",
+        "calls",
+        "is_trained",
+        "news",
+        "next_spot_check",
+        "owner",
+        "result",
+    )
 
     def __init__(self, owner: object) -> None:
         self.owner = weakref.ref(owner)
         self.calls = 0
-        self.backwards = -1  # how many backward passes had been watched at its last watched call
+        self.backwards: int | None = None  # how many backward passes had been watched at its last watched call
         self.is_trained = False  # one follows each call
         self.news = -1  # how much had been new at its last call
         self.next_spot_check = _FIRST_SPOT_CHECK
-        self.result: Record | None = None  # as last watched
+        self.arguments: tuple[Record | None, ...] = ()  # these two as last watched
+        self.result: Record | None = None
         self._last: Form | None = None
         self._sizes: dict[Hashable, list[set[int]]] = {}
 
@@ -72,7 +84,7 @@ def _read(values: Iterable[Any], outline: list[Hashable], sizes: list[int], dept
             items = dict.values(value) if isinstance(value, dict) else value
             _read(itertools.islice(items, _MOST_ITEMS), outline, sizes, depth - 1)
         else:
-            outline.append(value if type(value) is bool else type(value))
+            outline.append(value if type(value) is bool else id(type(value)))
 
 
 class Habits:

@@ -14,6 +14,7 @@ from .operations import op_of
 from .records import Records
 from .refusals import Scene, failing_site
 from .reporting import Case
+from .searching import users_site
 
 _HAVE_OPERATIONS = ("torch.nn.functional", "torch.functional", "torch._tensor")
 _ABOUT_SHAPES = re.compile(r"size|shape|dim|type|tensor|channel|batch|device", re.IGNORECASE)
@@ -21,7 +22,8 @@ _ABOUT_SHAPES = re.compile(r"size|shape|dim|type|tensor|channel|batch|device", r
 
 def refused_in_frames(error: BaseException, records: Records, have_run: bool) -> Case | None:
     """For a layer, and for an operation that torch has written in Python. The operands of others are gone."""
-    stack, site = stack_of(error), failing_site(error)
+    stack = stack_of(error)
+    site = users_site(stack) or failing_site(error)
     calls = CallStack(have_run)
     for call in filter(None, (module_call(call.frame) for call in stack)):
         calls.push(*call)
@@ -44,9 +46,10 @@ def _operation_in(stack: Stack) -> tuple[Any, tuple[Any, ...], dict[str, Any]] |
         return None
     owner, _, name = found.f_code.co_qualname.rpartition(".")
     function = getattr(found.f_globals[owner], name) if owner else found.f_globals[name]
-    args, kwargs = [], {}
+    args: list[Any] = []
+    kwargs = {}
     for parameter in inspect.signature(function).parameters.values():
-        value = found.f_locals.get(parameter.name)
+        value: Any = found.f_locals.get(parameter.name)
         if parameter.kind is parameter.VAR_POSITIONAL:
             args += value
         elif parameter.default is not parameter.empty:

@@ -1,5 +1,6 @@
 """Reads the range of ids and class targets ahead of their operation. On a GPU the error comes later, and tells less."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -7,12 +8,38 @@ from torch import Tensor
 
 from ..contracts.tracing import is_captured, is_jit_tracing
 from ..rules.facts import CLASS_LOSSES
-from .modes import no_dispatch_modes
+from .modes import no_dispatch_modes, no_modes
+from .operations import Op
+from .reporting import Case
+from .watcher import Watcher
 
-TAKE_INDICES = frozenset({"embedding", *CLASS_LOSSES})
+_TAKE_INDICES = frozenset({"embedding", *CLASS_LOSSES})
 
 
-def is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+class RangeWatcher(Watcher):
+    def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        case = self._out_of_range(op, func, args, kwargs) if op.name in _TAKE_INDICES else None
+        if case is None:
+            return func(*args, **kwargs)
+        try:
+            _wait_for(result := func(*args, **kwargs))
+        except (RuntimeError, IndexError) as error:
+            with contextlib.suppress(Exception), no_modes():  # no fault of ours may hide the user's error
+                self.give_error(error, case)
+            raise
+        self.suspicions.warn_once(case)  # some devices go on with garbage
+        return result
+
+    def _out_of_range(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case | None:
+        with contextlib.suppress(Exception), no_modes():  # wrong arguments are torch's to refuse
+            if _is_out_of_range(op.name, args, kwargs):
+                case = self.scene.refused_operation(op, func, args, kwargs, self.locate())
+                return self.scene.in_users_terms(case, self.locate)
+        return None
+
+
+def _is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if name == "embedding":
         indices, count = args[0], len(args[1])
     else:
@@ -33,7 +60,7 @@ def _can_be_read(indices: Tensor) -> bool:
     return not (forbids_waiting or is_captured() or is_jit_tracing())
 
 
-def wait_for(result: Tensor) -> None:
+def _wait_for(result: Tensor) -> None:
     """So that the device's error is raised at the line that has caused it."""
     if not result.is_cpu:
         torch.accelerator.synchronize(result.device)

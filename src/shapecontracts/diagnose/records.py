@@ -1,5 +1,6 @@
 """What is known of each live tensor: its axes' names and the steps to its shape."""
 
+import functools
 import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -50,13 +51,18 @@ def _anchor(tensor: Any) -> object:
         return tensor
 
 
+def _forget(entries: dict[int, Entry], entry: Entry) -> None:
+    if entries.get(entry.key) is entry:
+        del entries[entry.key]
+
+
 class Records:
     """Keyed by identity, and gone with the tensor's data. An attribute on the tensor would end up in checkpoints."""
 
     def __init__(self) -> None:
         entries: dict[int, Entry] = {}
         self._entries = entries
-        self._forget = lambda entry: entries.pop(entry.key) if entries.get(entry.key) is entry else None
+        self._forget = functools.partial(_forget, entries)
         self.has_gaps = False  # operations have gone unwatched
         self._has_seen_columns = False
 

@@ -4,7 +4,7 @@ Asleep, it sees each call of a model and each batch, by its gates. Between those
 asks whether an operation's place is new. Within them, and from a training pass to its optimizer's end, it is off.
 """
 
-import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -22,11 +22,12 @@ from .habits import Habit, Habits
 from .hindsight import refused_in_frames
 from .modes import insert, is_in_backward, is_in_compiled_call, no_modes, uncompiled, withdraw
 from .operations import Op, op_of
-from .ranges import TAKE_INDICES, is_out_of_range, wait_for
+from .ranges import RangeWatcher
+from .records import Record
 from .refusals import attach_finding
 from .relays import Relays, drop_relays, passed_over
 from .reporting import Case
-from .watcher import Watcher, runs_differently_under_a_mode
+from .watcher import runs_differently_under_a_mode
 
 _MOST_LAYERS = 100_000
 
@@ -37,7 +38,7 @@ def _note_compiled() -> None:
         watcher.keeps_its_mode = True
 
 
-class SettlingWatcher(Watcher):
+class SettlingWatcher(RangeWatcher):
     gates = STEP_GATES
 
     def __init__(self, warn: Callable[[Finding], None], seen: set[Place]) -> None:
@@ -90,6 +91,10 @@ class SettlingWatcher(Watcher):
             self._sleep()
         elif self.is_asleep:
             self.wake()
+            self.arm()
+
+    def arm(self) -> None:
+        if current_listener() is self:  # else its block has ended in the middle of a call
             insert(self)
 
     def _disarm(self) -> bool:
@@ -123,24 +128,7 @@ class SettlingWatcher(Watcher):
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         self._backwards += op.name == "backward"
-        case = self._out_of_range(op, func, args, kwargs) if op.name in TAKE_INDICES else None
-        if case is None:
-            return func(*args, **kwargs)
-        try:
-            wait_for(result := func(*args, **kwargs))
-        except (RuntimeError, IndexError) as error:
-            with contextlib.suppress(Exception), no_modes():  # no fault of ours may hide the user's error
-                self.give_error(error, case)
-            raise
-        self.suspicions.warn_once(case)  # some devices go on with garbage
-        return result
-
-    def _out_of_range(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Case | None:
-        with contextlib.suppress(Exception), no_modes():  # wrong arguments are torch's to refuse
-            if is_out_of_range(op.name, args, kwargs):
-                case = self.scene.refused_operation(op, func, args, kwargs, self.locate())
-                return self.scene.in_users_terms(case, self.locate)
-        return None
+        return super().operate(op, func, args, kwargs)
 
     def give_error(self, error: BaseException, case: Case) -> None:
         if finding := case.finding():
@@ -164,23 +152,22 @@ class SettlingWatcher(Watcher):
         elif self.is_asleep and runs_differently_under_a_mode(module):
             was_armed = withdraw(self)
         self._depth += 1
+        run = call if self.is_asleep else functools.partial(super().call_layer, call)
         try:
-            result = (
-                call(module, *args, **kwargs) if self.is_asleep else super().call_layer(call, module, *args, **kwargs)
-            )
+            result = run(module, *args, **kwargs)
         except Exception as error:
             if self.is_asleep:
-                self.explain_in_hindsight(error)
+                self._explain_unwatched_call(error, habit, args)
             if was_armed or (habit and self.is_asleep):
-                insert(self)
+                self.arm()
             raise
         finally:
             self._depth -= 1
             self.passing = passing
         if habit is not None:
-            self._end_call(habit, result)
+            self._end_call(habit, args, result)
         elif was_armed:
-            insert(self)
+            self.arm()
         return result
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Habit | None:
@@ -188,31 +175,41 @@ class SettlingWatcher(Watcher):
         if is_jit_tracing() or is_compiling():  # comparing their sizes would specialise the graph
             self._pace(None)
             return None
-        state, caller = module.__dict__, sys._getframe(3)
+        state, torchs = module.__dict__, sys._getframe(2)
         is_stateless = not state.get("_modules") and not state.get("_parameters")  # such a one may be made at each step
-        owner, outer = type(module) if is_stateless else module, caller.f_back or caller
+        owner = type(module) if is_stateless else module
+        caller = torchs.f_back or torchs
+        outer = caller.f_back or caller
         place = id(caller.f_code), caller.f_lasti, id(outer.f_code), outer.f_lasti
         habit = self._habits.of(owner, place, state.get("training"), torch.is_grad_enabled())
         if habit.is_new((args, kwargs) if kwargs else args):
             self._habits.news += 1
-        was_watching = not self.is_asleep
-        self._pace(habit)
-        if was_watching and habit.backwards >= 0:
+        if not self.is_asleep and habit.backwards is not None:
             habit.is_trained = habit.backwards < self._backwards
-        habit.backwards = -1 if self.is_asleep else self._backwards
+        self._pace(habit)
+        habit.backwards = None if self.is_asleep else self._backwards
         return habit
 
-    def _end_call(self, habit: Habit, result: object) -> None:
-        """An unwatched result gets the history of the last watched one, in case new code uses it or its loss fails."""
-        with no_modes():
-            if not self.is_asleep:
-                habit.result = self.records.get(result)
-            elif (
-                habit.result and type(result) is Tensor and not result.is_nested and habit.result.shape == result.shape
-            ):
-                self.records.set(result, habit.result)
-        if self.is_asleep and (self.keeps_its_mode or not habit.is_trained):
-            insert(self)
+    def _end_call(self, habit: Habit, args: tuple[Any, ...], result: object) -> None:
+        if not self.is_asleep:
+            with no_modes():
+                habit.arguments, habit.result = tuple(map(self.records.get, args)), self.records.get(result)
+            return
+        self._carry_over(habit.result, result)  # in case new code uses it, or its loss fails
+        if self.keeps_its_mode or not habit.is_trained:
+            self.arm()
+
+    def _explain_unwatched_call(self, error: Exception, habit: Habit | None, args: tuple[Any, ...]) -> None:
+        for record, argument in zip(habit.arguments if habit else (), args, strict=False):
+            self._carry_over(record, argument)
+        self.explain_in_hindsight(error)
+
+    def _carry_over(self, record: Record | None, value: object) -> None:
+        """A tensor that was made unwatched gets the history of its like in the last watched step."""
+        if record is not None and type(value) is Tensor:
+            with no_modes():
+                if not value.is_nested and record.shape == value.shape:
+                    self.records.set(value, record)
 
     def _meet(self, module: nn.Module) -> None:
         """A layer that first runs in the middle of an unwatched call has the next step watched."""
@@ -235,7 +232,7 @@ class SettlingWatcher(Watcher):
             batch = fetch(fetcher, *args, **kwargs)
         finally:
             self._depth -= 1
-            insert(self)
+            self.arm()
         if habit.is_new((batch,)):
             self._habits.news += 1
             self.wake()
@@ -248,12 +245,12 @@ class SettlingWatcher(Watcher):
             return zero_grad(*args, **kwargs)
         finally:
             if was_armed:
-                insert(self)
+                self.arm()
 
     def end_step(self, end_region: Callable[..., Any], /, *args: Any) -> Any:
         result = end_region(*args)
         if not self._depth and not self.is_abandoned and not is_in_backward():
             if not self.is_asleep:  # a program with no module has only this to settle by
                 self._pace(self._habits.of(self))
-            insert(self)
+            self.arm()
         return result
