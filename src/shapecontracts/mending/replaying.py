@@ -100,12 +100,14 @@ class _Replay(Scenario, Aide):
             return value
         known = run.current(value)
         may_take = self._is_baseline and (self._takes_other_shapes or _is_open(run, known))
-        if may_take and _differs(known, frame.f_locals[name]) and not self._witness.is_opaque(frame.f_locals[name]):
+        live = frame.f_locals[name]
+        is_a_later_count = type(live) in (int, bool) and type(known) is type(live) and known != live
+        if may_take and (is_a_later_count or _differs(known, live)) and not self._witness.is_opaque(live):
             self._taken.add((key, name))
             self.is_whole = False
         if (key, name) not in self._taken:
             return value
-        taken = self._witness.value(frame.f_locals[name])
+        taken = self._witness.value(live)
         run.has_one_batch_size |= any(isinstance(leaf, Tensor) for leaf in leaves(taken))
         return taken
 
@@ -154,7 +156,10 @@ class FromLine(_Replay):
             if isinstance(model := scope.names.get("self"), nn.Module):  # so that messages give its layers' paths
                 run.watcher.calls.push(model, (), {})
             with run.within(Frame(scope, run.source)):
-                run.execute([node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)])
+                if isinstance(node, ast.expr):
+                    run.evaluate(node)
+                elif isinstance(node, ast.stmt):  # such as `x += y`
+                    run.execute([node])
 
 
 def _outline(node: ast.AST | None) -> tuple[object, ...]:
