@@ -1,3 +1,6 @@
+import py_compile
+import zipapp
+
 import pytest
 from helpers import python, write
 
@@ -43,3 +46,57 @@ def test_findings_go_to_standard_error(tmp_path):
     assert quiet.stderr.startswith("quiet.py:2: warning: ")
     assert "\nloud.py:2: error: double: axis 0 of x is 3" in loud.stderr
     assert loud.stderr.splitlines()[1].endswith('loud.py", line 2, in <module>')
+
+
+MAIN = """
+import dataclasses, multiprocessing, sys
+
+@dataclasses.dataclass
+class Batch:
+    size: int
+
+def work(queue):
+    queue.put(Batch(1))
+
+if __name__ == "__main__":
+    __builtins__.print(sorted(name for name in globals() if name != "__shapecontracts__"), sys.argv, sys.path[0])
+    context = multiprocessing.get_context("spawn")
+    child = context.Process(target=work, args=(queue := context.Queue(),))
+    child.start()
+    print(queue.get(timeout=60))
+    child.join()
+    raise SystemExit("")
+"""
+
+
+@pytest.mark.parametrize("start", [["app/work.py"], ["-m", "app.work"]])
+def test_the_main_module_its_children_and_its_exit_are_as_under_python(start, tmp_path):
+    write(tmp_path / "app/work.py", MAIN)
+    ours, theirs = run(tmp_path, *start), python(*start, cwd=tmp_path, check=False)
+    assert theirs.stdout.endswith("Batch(size=1)\n")
+    assert (ours.returncode, ours.stdout, ours.stderr) == (theirs.returncode, theirs.stdout, theirs.stderr)
+
+
+@pytest.mark.parametrize("start", ["app", "app.pyz", "app.pyc"])
+def test_a_folder_an_archive_and_bytecode_run_as_under_python(start, tmp_path):
+    main = write(
+        tmp_path / "app/__main__.py", "import sys\n__builtins__.print(sorted(globals()), sys.argv, sys.path[:2])"
+    )
+    zipapp.create_archive(main.parent)
+    py_compile.compile(main, tmp_path / "app.pyc")
+    assert run(tmp_path, start).stdout == python(start, cwd=tmp_path).stdout
+
+
+def test_full_watches_what_a_settled_run_passes_over(tmp_path):
+    source = """
+        import torch
+        class Net(torch.nn.Module):
+            def forward(self, x, step):
+                return (x[:, :1] * 2 - torch.ones(3)).mean() if step == 25 else x
+        model = Net()
+        for step in range(30):
+            model(torch.ones(3, 2), step)
+    """
+    write(tmp_path / "once.py", source)
+    assert run(tmp_path, "once.py").returncode == 0
+    assert run(tmp_path, "--full", "once.py").stderr.startswith("once.py:4: warning: ")

@@ -6,6 +6,7 @@ import gc
 import io
 import sys
 import tracemalloc
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,9 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import shapecontracts as sc
+from shapecontracts.contracts.modes import state
 from shapecontracts.diagnose import refusals, watcher
+from shapecontracts.diagnose.gates import Gate
 
 SOURCE = """
 import torch
@@ -134,13 +137,19 @@ def test_a_silent_bug_warns_once_for_each_line():
     assert [warning.filename for warning in caught] == [__file__]
 
 
+def assert_nothing_is_left():
+    assert not torch.overrides.has_torch_function((z(1),))
+    assert not state.observers
+    for cls in (nn.Module, nn.TransformerEncoder, torch.optim.Optimizer, torch.autograd.profiler.record_function):
+        assert not any(isinstance(member, Gate) for member in vars(cls).values())
+
+
 def test_blocks_nest_and_leave_nothing_behind():
     with pytest.raises(RuntimeError) as caught, sc.explain(), sc.explain():
         assert sc.infer_in_features(nn.Linear(3, 1), (1, 4)) == 4
         z(2) + z(3)
     assert len(caught.value.__notes__) == 1
-    assert not torch.overrides.has_torch_function((z(1),))
-    assert not nn.modules.module._has_any_global_hook()
+    assert_nothing_is_left()
 
 
 def test_a_layer_of_ours_gains_the_steps():
@@ -166,6 +175,63 @@ def test_threads_and_coroutines():
         asyncio.run(later())
 
 
+def test_the_blocks_of_tasks_end_in_any_order():
+    async def refuse(turns):
+        with sc.explain():
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            with pytest.raises(RuntimeError) as caught:
+                nn.Linear(3, 3)(z(2, 4))
+        return len(caught.value.__notes__)
+
+    async def both():
+        return await asyncio.gather(refuse(1), refuse(5))
+
+    assert asyncio.run(both()) == [1, 1]
+    assert_nothing_is_left()
+
+
+def test_a_generators_block_may_end_on_another_thread():
+    def stream():
+        with sc.explain():
+            yield from (1, 2)
+
+    started = stream()
+    next(started)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(list, started).result() == [2]
+    (z(4, 1) - z(4)).mean()  # no longer watched, or it would warn
+    nn.ReLU()(z(1))
+    assert_nothing_is_left()
+
+
+def test_a_mode_of_the_programs_may_outlive_a_block():
+    with contextlib.ExitStack() as stack:
+        with sc.explain():
+            stack.enter_context(torch.device("meta"))
+        assert z(1).is_meta
+    assert_nothing_is_left()
+
+
+def test_a_traceback_repeats_none_of_the_programs_lines():
+    with pytest.raises(RuntimeError) as caught, sc.explain():
+        F.mse_loss(z(2), z(2)) + z(2) + z(3)
+    assert [entry.name for entry in caught.traceback if str(entry.path) == __file__] == [sys._getframe().f_code.co_name]
+
+
+def test_a_warning_in_a_decorated_function_still_points_at_its_caller():
+    with pytest.warns(UserWarning) as caught:
+        sc.explain()(lambda: warnings.warn("old", stacklevel=2))()
+    assert (caught[0].filename, caught[0].lineno) == (__file__, sys._getframe().f_lineno - 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_the_history_goes_on_after_a_torchscript_module():
+    scripted = torch.jit.trace(nn.Linear(2, 3), z(1, 2))
+    with pytest.raises(RuntimeError, match=r"input +4 3\n +T +3 4"), sc.explain():
+        nn.Linear(3, 1)(scripted(z(4, 2)).T)
+
+
 def test_no_tensor_is_kept_alive_or_marked():
     with sc.explain():
         x = nn.Conv2d(1, 1, 1)(z(4, 1, 1, 1)).flatten(1).detach()
@@ -177,15 +243,16 @@ def test_no_tensor_is_kept_alive_or_marked():
     assert b"shapecontracts" not in saved.getvalue()
 
 
-def test_memory_is_flat_in_a_long_loop():
+@pytest.mark.parametrize("full", [False, True])
+def test_memory_is_flat_in_a_long_loop(full):
     cell = sc.attach(nn.GRUCell(3, 3), "b 3, b 3 -> b 3")
-    state, sizes = z(2, 3), []
-    with sc.explain(), torch.no_grad(), contextlib.ExitStack() as stack:
+    hidden, sizes = z(2, 3), []
+    with sc.explain(full=full), torch.no_grad(), contextlib.ExitStack() as stack:
         stack.callback(tracemalloc.stop)
         tracemalloc.start()
         for _ in range(2):
             for _ in range(200):
-                state = F.relu(cell(state, state)).T.T
+                hidden = F.relu(cell(hidden, hidden)).T.T
             gc.collect()
             sys._clear_type_cache()  # it keeps up to 4096 attribute names that torch's C++ makes
             sizes.append(tracemalloc.get_traced_memory()[0])
