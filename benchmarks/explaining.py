@@ -1,4 +1,4 @@
-"""What `explain()` costs, and that real models give it nothing to warn of. Needs torchvision and transformers."""
+"""What a watched step costs, and that real models give nothing to warn of. Needs torchvision and transformers."""
 
 import gc
 import sys
@@ -30,7 +30,7 @@ def training_step(model, loss_of):
 def resnet_step():
     images, labels = torch.randn(8, 3, 64, 64), torch.randint(1000, (8,))
     step = training_step(torchvision.models.resnet18(), lambda model: F.cross_entropy(model(images), labels))
-    times = best_seconds({"plain": step, "explained": sc.explain()(step)}, 30)
+    times = best_seconds({"plain": step, "explained": sc.explain(full=True)(step)}, 30)
     row = ("ResNet-18 training step, (8, 3, 64, 64)", *(f"{s * 1e3:.0f} ms" for s in times.values()))
     return (*row, f"{times['explained'] / times['plain']:.2f}x")
 
@@ -49,7 +49,7 @@ def small_operations():
             for _ in range(2000):
                 operation()
 
-        times = best_seconds({"plain": repeat, "explained": sc.explain()(repeat)}, 15)
+        times = best_seconds({"plain": repeat, "explained": sc.explain(full=True)(repeat)}, 15)
         plain, explained = (seconds / 2000 * 1e6 for seconds in times.values())
         yield (
             f"`{name}`" if "x" in name else name,
@@ -63,7 +63,7 @@ def memory():
     x, y = torch.randn(4, 8), torch.randn(4, 1)
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 1))
     step = training_step(model, lambda model: F.mse_loss(model(x), y))
-    with sc.explain():
+    with sc.explain(full=True):
         step()
         tracemalloc.start()
         for count in range(1, 10_001):
@@ -97,6 +97,6 @@ def warnings_on_real_models():
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print_machine()
-    print_table(["", "Plain", "Under `explain()`", "Cost"], [resnet_step(), *small_operations()])
+    print_table(["", "Plain", "Watched", "Cost"], [resnet_step(), *small_operations()])
     print_table(["Steps of a small model", "Bytes kept"], list(memory()))
     print_table(["A training step of", "Warnings"], list(warnings_on_real_models()))
