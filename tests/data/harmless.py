@@ -459,6 +459,54 @@ def compiled_module():
 
 
 @program
+def compiled_module_with_a_hook():
+    model = Net()
+    model.stem.register_forward_hook(lambda module, args, output: output * 2)
+    with fresh_compiler() as backend:
+        return [train(torch.compile(model, backend=backend, fullgraph=True)), backend.graphs]
+
+
+@program
+def compiled_and_exported_encoder():
+    encoder, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    with fresh_compiler(), torch.no_grad():
+        compiled = torch.compile(lambda x: encoder(x) + 1, backend="eager", fullgraph=True)
+        return [compiled(x), torch.export.export(encoder, (x,), strict=True).module()(x)]
+
+
+@program
+def compiled_training_step():
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+
+    def step(x):
+        model.zero_grad()
+        with torch.profiler.record_function("forward"):
+            loss = model(x).sum()
+        loss.backward()
+        optimizer.step()
+
+    with fresh_compiler() as backend:
+        compiled = torch.compile(step, backend=backend)
+        for x, _ in batches():
+            compiled(x)
+        return [model.state_dict(), len(backend.graphs)]
+
+
+@program
+def traced_embedding():
+    ids = torch.randint(5, (2, 3))
+    return torch.jit.trace(nn.Sequential(nn.Embedding(5, 4)), ids)(ids)
+
+
+@program
+def methods_kept_as_values():
+    model = nn.MultiheadAttention(4, 2)
+    kept = [model.zero_grad, model.forward, torch.optim.SGD(model.parameters(), lr=0.1).zero_grad]
+    return [(method.__name__, type(method.__self__).__name__) for method in kept]
+
+
+@program
 def compiled_sequential():
     with fresh_compiler():
         return train(torch.compile(mlp(), backend="eager"))

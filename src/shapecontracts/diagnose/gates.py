@@ -5,6 +5,7 @@ descriptor in the method's place, for as long as anyone listens. To all but a li
 """
 
 import contextlib
+import dis
 import sys
 import threading
 from collections.abc import Callable, Container, Iterator
@@ -18,12 +19,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as global_hooks
 from torch.utils.data._utils import fetch
 
-from ..findings.frames import Owner, owner_of
 from .builds import is_torchs, note_built
 from .modes import is_in_compiled_call, put_back, set_aside_down_to, uncompiled
 
-# For inference these take a fused path, which a function mode would turn off, changing their results.
-FUSED = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 _CALLS_A_MODULE = nn.Module._wrapped_call_impl.__code__
 
 
@@ -53,11 +51,12 @@ class Gate:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self._method
-        if not is_dynamo_compiling():
-            listener = _this_thread.listener
-            is_wanted = listener is not None and id(instance) not in listener.passing and self in listener.gates
-            if is_wanted and not is_in_compiled_call() and (not self._is_call or self._is_call(sys._getframe(1))):
-                return partial(getattr(listener, self._handler), self._method, instance)
+        if is_dynamo_compiling():
+            return partial(self._method, instance)  # it can't trace the making of a method
+        listener = _this_thread.listener
+        is_wanted = listener is not None and id(instance) not in listener.passing and self in listener.gates
+        if is_wanted and (not self._is_call or self._is_call(sys._getframe(1))) and not is_in_compiled_call():
+            return partial(getattr(listener, self._handler), self._method, instance)
         return MethodType(self._method, instance)
 
     def open(self) -> None:
@@ -70,8 +69,12 @@ class Gate:
             setattr(self._owner, self._name, self._method)
 
 
-def _is_programs(frame: FrameType) -> bool:
-    return owner_of(frame.f_code.co_filename) is not Owner.MACHINERY
+def _calls_at_once(frame: FrameType) -> bool:
+    """As in `optimizer.zero_grad()`. A method that is kept or looked at must be the real one."""
+    code, offset = frame.f_code.co_code, frame.f_lasti
+    if sys.version_info < (3, 12):
+        return code[offset] == dis.opmap["LOAD_METHOD"]
+    return code[offset] == dis.opmap["LOAD_ATTR"] and bool(code[offset + 1] & 1)
 
 
 def _ends_an_optimizers_step(frame: FrameType) -> bool:
@@ -82,12 +85,11 @@ def _ends_an_optimizers_step(frame: FrameType) -> bool:
 LAYER_GATES = (Gate(nn.Module, "_call_impl", "call_layer", lambda frame: frame.f_code is _CALLS_A_MODULE),)
 STEP_GATES = (
     *LAYER_GATES,
-    *(Gate(cls, "forward", "call_layer", _is_programs) for cls in FUSED),
     Gate(fetch._MapDatasetFetcher, "fetch", "fetch"),
     Gate(fetch._IterableDatasetFetcher, "fetch", "fetch"),
     Gate(torch.autograd.profiler.record_function, "__exit__", "end_step", _ends_an_optimizers_step),
-    Gate(torch.optim.Optimizer, "zero_grad", "zero_grad"),
-    Gate(nn.Module, "zero_grad", "zero_grad"),
+    Gate(torch.optim.Optimizer, "zero_grad", "zero_grad", _calls_at_once),
+    Gate(nn.Module, "zero_grad", "zero_grad", _calls_at_once),
 )
 
 _installing = threading.Lock()

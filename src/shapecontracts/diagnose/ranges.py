@@ -40,12 +40,10 @@ class RangeWatcher(Watcher):
 
 
 def _is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    if name == "embedding":
-        indices, count = args[0], len(args[1])
-    else:
-        indices, count = args[1], args[0].shape[min(1, args[0].dim() - 1)]
+    indices, indexed = args[:2] if name == "embedding" else args[1::-1]
     if not _can_be_read(indices):
         return False
+    count = indexed.shape[0 if name == "embedding" else min(1, indexed.dim() - 1)]
     with no_dispatch_modes():
         if "ignore_index" in kwargs:
             indices = indices.masked_fill(indices == kwargs["ignore_index"], 0)
@@ -54,10 +52,12 @@ def _is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def _can_be_read(indices: Tensor) -> bool:
-    if type(indices) is not Tensor or indices.is_floating_point() or indices.is_meta or not indices.numel():
+    if type(indices) is not Tensor or is_captured() or is_jit_tracing():
+        return False
+    if indices.is_floating_point() or indices.is_meta or not indices.numel():
         return False
     forbids_waiting = indices.is_cuda and (torch.cuda.is_current_stream_capturing() or torch.cuda.get_sync_debug_mode())
-    return not (forbids_waiting or is_captured() or is_jit_tracing())
+    return not forbids_waiting
 
 
 def _wait_for(result: Tensor) -> None:

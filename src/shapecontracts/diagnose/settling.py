@@ -17,6 +17,7 @@ from ..contracts.observer import count_observers, set_observer
 from ..contracts.tracing import is_jit_tracing, run_while_tracing
 from ..findings.drafts import as_late
 from ..findings.finding import Finding, Place
+from .fused import FUSED_FORWARDS, hide_from
 from .gates import STEP_GATES, current_listener, start_listening, stop_listening
 from .habits import Habit, Habits
 from .hindsight import refused_in_frames
@@ -109,7 +110,10 @@ class SettlingWatcher(RangeWatcher):
             return func(*args, **kwargs)
         if is_in_compiled_call() or self.is_abandoned:
             return func(*args, **kwargs)
-        relayed, is_new = self._relays.around(func, sys._getframe(1))
+        caller = sys._getframe(1)
+        if id(caller.f_code) in FUSED_FORWARDS:
+            hide_from(caller, self)
+        relayed, is_new = self._relays.around(func, caller)
         if is_new:
             self._habits.news += 1
             if not self._depth:

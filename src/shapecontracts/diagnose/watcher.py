@@ -24,7 +24,8 @@ from ..rules.facts import REDUCTIONS, RESHAPES
 from ..rules.operation import Step
 from .calls import CallStack, LayerCall
 from .declared import DeclaredNames
-from .gates import FUSED, LAYER_GATES, Gate, listening
+from .fused import may_be_fused
+from .gates import LAYER_GATES, Gate, listening
 from .modes import insert, no_modes, withdraw
 from .naming import Move
 from .operations import Op, op_of
@@ -270,11 +271,7 @@ class Watcher(TorchFunctionMode):
 
 def runs_differently_under_a_mode(module: nn.Module) -> bool:
     """A compiled module would be compiled again, and a fused one would leave its fast path."""
-    if not isinstance(module, FUSED):
-        return type(module).__name__ == "OptimizedModule"
-    if module.training:
-        return False
-    return not (torch.is_grad_enabled() and any(parameter.requires_grad for parameter in module.parameters()))
+    return type(module).__name__ == "OptimizedModule" or may_be_fused(module)
 
 
 def _is_collating() -> bool:
