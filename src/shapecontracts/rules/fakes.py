@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import threading
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -51,12 +52,17 @@ class Fakes:
     def active(self) -> Iterator[None]:
         """Inside, new tensors are fake too."""
         log = logging.getLogger(fake_tensor.__name__)  # logs a traceback for every operation that it refuses
-        was_disabled, log.disabled = log.disabled, True
+        thread = threading.get_ident()
+
+        def is_another_threads(record: logging.LogRecord) -> bool:
+            return threading.get_ident() != thread
+
+        log.addFilter(is_another_threads)
         try:
             with self._mode:
                 yield
         finally:
-            log.disabled = was_disabled
+            log.removeFilter(is_another_threads)
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device | str = "cpu") -> torch.Tensor:
         with self._mode:
