@@ -1,23 +1,38 @@
 """Looks on during a dry run, and sizes the copy's open layers as the run reaches them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ..contracts.tracing import never_compiled_alone
 from ..diagnose.operations import Op
 from ..diagnose.reporting import finding_of
-from ..diagnose.watcher import Watcher
+from ..diagnose.watcher import Watcher, tensors_in
 from ..dims.display import as_tuple
 from ..findings.candidates import Candidate
 from ..findings.errors import ContractError, ShapeError
-from ..findings.finding import Finding
+from ..findings.finding import Finding, finding_at
+from ..findings.frames import user_place
 from ..rules.facts import CONVOLUTIONS, Trait, facts_of
 from ..rules.fakes import Fakes
 from ..rules.operation import Diagnosis, Operand, proposed
+from .bulk import Bulk
+from .confirming import is_confirmed
+from .kernels import as_usual
 from .samples import Blank, Inputs
 from .sizing import Sizing, first_tensor, size_in_copy, size_needed, waits_for_size
+
+_TAKE_GRADIENTS = frozenset({"grad", "backward", "register_hook", "retain_grad"})
+
+
+class Terms(NamedTuple):
+    """How one attempt at a run is made."""
+
+    takes_gradients: bool = False
+    lends_arrays: bool = True
+    reshapes_views: bool = False  # where the strides are in doubt, and a real run is too large
 
 
 class Done(BaseException):
@@ -26,6 +41,10 @@ class Done(BaseException):
 
 class NeedsTokenIds(BaseException):
     """Ends a run so that it can start again, with a sample of whole numbers."""
+
+
+class NeedsGradients(BaseException):
+    """Ends a real run so that it can start again, with gradients."""
 
 
 class Probe(Watcher):
@@ -38,17 +57,57 @@ class Probe(Watcher):
         self.blanks: list[tuple[Blank, Tensor]] = []
         self.names_by_id = {id(module): name for name, module in model.named_modules()}
         self.sized: dict[str, Sizing] = {}
+        self.terms = Terms()
+        self.bulk = Bulk(lends_arrays=False)
+        self.is_in_doubt = False  # fakes have failed where real tensors may not, even if the model went on
+        self.most_elements = max((tensor.numel() for tensor in tensors_in((*inputs.values(),), {})), default=0)
 
     def name_of(self, layer: nn.Module) -> str:
         return self.names_by_id.get(id(layer)) or type(layer).__name__
 
+    @never_compiled_alone
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        __tracebackhide__ = True
+        try:
+            return super().__torch_function__(func, types, args, kwargs)
+        except Exception as error:
+            if self.on_fakes and not isinstance(error, ShapeError | ContractError | AttributeError):
+                self.is_in_doubt |= not is_confirmed(error, func, args, kwargs or {})
+            raise
+
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.bulk.unfilled:
+            self.bulk.fill(tensors_in(args, kwargs))
+        if op.name in _TAKE_GRADIENTS and not (self.on_fakes or self.terms.takes_gradients):
+            raise NeedsGradients
         if args and op.name in ("embedding", "embedding_bag", "one_hot") and args[0].is_floating_point():
             self._switch_to_token_ids(args[0])
         if len(args) > 1 and op.name in CONVOLUTIONS and args[0].dim() == facts_of(op.name).sides + 1:
             channels_at = 0 if Trait.TRANSPOSED in facts_of(op.name).traits else 1
             self._refuse_unbatched_sample(args[0], args[1].shape[channels_at], op.name)
-        return func(*args, **kwargs)
+        if op.name in ("view", "view_as") and self.terms.reshapes_views:
+            return self._view_or_reshape(func, args, kwargs)
+        if not self.on_fakes:
+            with as_usual(op.name):
+                return func(*args, **kwargs)
+        result = func(*args, **kwargs)
+        if isinstance(result, Tensor):
+            self.most_elements = max(self.most_elements, result.numel())
+        return result
+
+    def _view_or_reshape(self, view: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return view(*args, **kwargs)
+        except (RuntimeError, ValueError):
+            pass
+        result = view(args[0].contiguous(), *args[1:], **kwargs)
+        message = "this view may fail, as the elements of its tensor may not be in order in memory"
+        details = ["only real tensors can tell, and this run is too large for them"]
+        advice = ".reshape(...) works either way"
+        doubt = finding_at(user_place(), "unchecked", message, details=details, advice=advice, severity="warning")
+        if doubt not in self.warnings:
+            self.warnings.append(doubt)
+        return result
 
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         super().enter_layer(module, args, kwargs)

@@ -1,14 +1,15 @@
 """One dry run: on fake tensors if the model allows, else on a real copy."""
 
-import contextlib
+import contextvars
+import functools
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from ..diagnose.builds import share_built_sites
 from ..diagnose.gates import unwatched
@@ -20,10 +21,13 @@ from ..findings.finding import Finding, finding_at
 from ..findings.frames import traceback_of, user_place
 from ..rules.fakes import Fakes
 from ..rules.models import UNEXPLAINED
-from .copies import Copier
-from .isolation import no_fakes_left, random_state_kept
-from .probe import Done, NeedsTokenIds, Probe
+from .confirming import STRIDES, rule_of
+from .isolation import isolated
+from .kernels import RealKernels
+from .probe import Done, NeedsGradients, NeedsTokenIds, Probe, Terms
 from .samples import Blank, Inputs
+from .standins import Unsafe
+from .world import World
 
 _MOST_REAL_ELEMENTS = 2**27
 
@@ -39,10 +43,11 @@ class Run(Generic[P]):
 
     def is_conclusive(self) -> bool:
         """Whether a real run would end the same way."""
-        finding = self.error and attached_finding(self.error)
-        return (
-            self.error is None or isinstance(self.error, ContractError) or bool(finding and finding.rule != UNEXPLAINED)
-        )
+        if self.probe.is_in_doubt:
+            return False
+        if self.error is None or isinstance(self.error, ContractError):
+            return True
+        return rule_of(self.error) not in (None, UNEXPLAINED)
 
 
 def refusal(error: Exception) -> Finding:
@@ -68,53 +73,100 @@ def dry_run(
     model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], may_be_real: bool = True
 ) -> Run[P]:
     """A failure of the model is handed back in the run, not raised."""
-    with unwatched(), random_state_kept(model), torch.inference_mode(False):
-        run = None
-        with contextlib.suppress(Exception), no_fakes_left(model):  # some tensors have no fake form
-            run = _attempt(model, inputs, training, make_probe, Fakes())
+    attempt = functools.partial(_attempt, model, inputs, training, make_probe)
+    with unwatched(), torch.inference_mode(False):
+        run, cause = None, ""
+        try:
+            run = attempt(Fakes(), Terms())
+        except Exception as error:  # some tensors have no fake form
+            cause = str(error)
         if run is not None and (run.is_conclusive() or not may_be_real):
             return run
+        if run is not None and not _is_affordable(model, run.probe):
+            if run.error is not None and rule_of(run.error) == STRIDES:
+                run = attempt(Fakes(), Terms(reshapes_views=True))
+            if run.error is None or run.is_conclusive():
+                return run
         elements = sum(math.prod(tensor.shape) for tensor in inputs.tensors() if isinstance(tensor, Blank))
         if elements > _MOST_REAL_ELEMENTS:
-            cause = f" ({type(run.error).__name__}: {run.error})" if run else ""
-            raise ContractError(f"the model needs a real run{cause}, and this sample is too large for one")
-        return _attempt(model, inputs, training, make_probe, None)
+            cause = f"{type(run.error).__name__}: {run.error}" if run else cause
+            raise ContractError(f"the model needs a real run ({cause}), and this sample is too large for one")
+        return attempt(None, Terms())
 
 
-def _attempt(model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], fakes: Fakes | None) -> Run[P]:
-    copier = Copier(fakes.like if fakes else lambda tensor: tensor.detach().clone())
+def _is_affordable(model: nn.Module, probe: Probe) -> bool:
+    """Whether a real run is worth it only to settle a doubt."""
+    weights = sum(parameter.numel() for parameter in model.parameters() if not is_lazy(parameter))
+    return max(weights, probe.most_elements) <= _MOST_REAL_ELEMENTS
+
+
+def _attempt(
+    model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], fakes: Fakes | None, terms: Terms
+) -> Run[P]:
+    while True:
+        try:
+            with isolated(model, fakes, terms.lends_arrays) as world:
+                run = _prepared(model, inputs, training, make_probe, fakes, world)
+                run.probe.terms = terms
+                contextvars.copy_context().run(_call, run)
+        except NeedsTokenIds:
+            continue
+        except NeedsGradients:
+            terms = terms._replace(takes_gradients=True)
+            continue
+        except Unsafe as unsafe:
+            raise _as_refusal(unsafe) from None
+        if fakes or not world.bulk.has_refused_a_write(run.error):
+            return run
+        if not terms.lends_arrays:
+            raise _as_refusal(Unsafe("the model writes to an array that is too large to copy"))
+        terms = terms._replace(lends_arrays=False)
+
+
+def _as_refusal(unsafe: Unsafe) -> ContractError:
+    site = failing_site(unsafe)
+    where = f"{site.place().path}:{site.place().line}: " if site else ""
+    return ContractError(f"{where}{unsafe}, so it can't have a dry run; call it on a real sample, under explain()")
+
+
+def _prepared(
+    model: nn.Module, inputs: Inputs, training: bool, make_probe: MakeProbe[P], fakes: Fakes | None, world: World
+) -> Run[P]:
     blanks = []
 
     def make(value: Blank | torch.Tensor) -> torch.Tensor:
         if not isinstance(value, Blank):
-            return copier.value(value)
+            return world.value(value)
         blanks.append((value, fakes.empty(value.shape, value.dtype, value.device) if fakes else _plausible(value)))
         return blanks[-1][1]
 
-    twin, made = copier.model(model), inputs.made(make)
+    twin, made = world.model(model), inputs.made(make, world.value)
     share_built_sites(model, twin)
-    twin.train(training)
+    with RealKernels(world.bulk).active():
+        twin.train(training)
     run = Run(make_probe(twin, made, fakes))
-    run.probe.blanks = blanks
+    run.probe.blanks, run.probe.bulk = blanks, world.bulk
     for blank, tensor in blanks:
         run.probe.records.set(tensor, as_input(blank.shape, blank.names))
+    return run
+
+
+def _call(run: Run[P]) -> None:
+    probe = run.probe
+    kernels = probe.fakes or RealKernels(probe.bulk)
     try:
         # Gradients cost fakes nothing, and some models take them in `forward`.
-        tensors = fakes.active() if fakes else contextlib.nullcontext()
-        with tensors, torch.set_grad_enabled(bool(fakes)), warnings.catch_warnings(), run.probe.watching():
-            warnings.filterwarnings("ignore", module=r"torch\.")  # a real run will give them
-            run.output = twin(*made.args, **made.kwargs)
+        with kernels.active(), torch.set_grad_enabled(probe.on_fakes or probe.terms.takes_gradients), probe.watching():
+            run.output = probe.model(*probe.inputs.args, **probe.inputs.kwargs)
     except Done:
         pass
-    except NeedsTokenIds:
-        return _attempt(model, inputs, training, make_probe, fakes)
     except Exception as error:
         run.error = error
-        run.probe.explain(error, lambda: run.probe.scene.refused_outside_operations(run.error or Exception()))
-    return run
+        probe.explain(error, lambda: probe.scene.refused_outside_operations(run.error or Exception()))
 
 
 def _plausible(blank: Blank) -> torch.Tensor:
     """Ones are valid both as token ids and as a mask."""
     make = torch.rand if blank.dtype.is_floating_point else torch.ones
-    return make(blank.shape, dtype=blank.dtype, device=blank.device)
+    with RealKernels().active():
+        return make(blank.shape, dtype=blank.dtype, device=blank.device)

@@ -51,16 +51,19 @@ class Inputs:
         _mapped(self.values(), found.append)
         return found
 
-    def made(self, make: Callable[[Blank | torch.Tensor], Any]) -> "Inputs":
-        return Inputs(_mapped(self.args, make), _mapped(self.kwargs, make), self.labels)
+    def made(self, make: Callable[[Blank | torch.Tensor], Any], copy: Callable[[Any], Any] | None = None) -> "Inputs":
+        """`copy` is for the arguments that are no tensors, such as a cache."""
+        return Inputs(_mapped(self.args, make, copy), _mapped(self.kwargs, make, copy), self.labels)
 
 
-def _mapped(value: Any, change: Callable[[Blank | torch.Tensor], Any]) -> Any:
+def _mapped(value: Any, change: Callable[[Blank | torch.Tensor], Any], copy: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(value, Blank | torch.Tensor):
         return change(value)
     if type(value) in (list, tuple):
-        return type(value)(_mapped(item, change) for item in value)
-    return {key: _mapped(item, change) for key, item in value.items()} if type(value) is dict else value
+        return type(value)(_mapped(item, change, copy) for item in value)
+    if type(value) is dict:
+        return {key: _mapped(item, change, copy) for key, item in value.items()}
+    return copy(value) if copy else value
 
 
 def check_model(model: object, function: str) -> nn.Module:
