@@ -1,6 +1,6 @@
 """Dry runs on real models, and what they cost. Needs torchvision, timm, transformers and torchinfo.
 
-Usage: dry_runs.py [heads] [traces] [costs]. Weights are random, and nothing is downloaded.
+Usage: dry_runs.py [heads] [traces] [costs] [reach]. Weights are random, and nothing is downloaded.
 """
 
 import os
@@ -8,10 +8,10 @@ import random
 import statistics
 import sys
 import time
+import types
 
 import timm
 import torch
-import torchinfo
 import torchvision
 import transformers
 from timing import best_seconds, print_machine, print_table
@@ -121,6 +121,8 @@ def extra_megabytes(run):
 
 
 def costs():
+    import torchinfo
+
     model, batch = torchvision.models.resnet50().eval(), (32, 3, 224, 224)
     rivals = {
         "forward pass, no gradients": torch.no_grad()(lambda: model(torch.zeros(batch))),
@@ -140,10 +142,26 @@ def costs():
     print_table(["Layers traced", "Seconds"], [(count, f"{seconds:.2f}") for count, seconds in times.items()])
 
 
+def reach():
+    """A hook that counts steps on a trainer, which holds a dataset."""
+
+    def traced(rows, megabytes):
+        model = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 2))
+        samples = [{"path": f"{row}.png", "labels": [row]} for row in range(rows)]
+        trainer = types.SimpleNamespace(steps=0, samples=samples, images=torch.ones(megabytes * 2**18).numpy())
+        model.register_forward_hook(lambda *_: setattr(trainer, "steps", trainer.steps + 1))
+        return lambda: sc.trace(model, (8, 32))
+
+    rivals = {"nothing": traced(0, 0), "1,000,000 dicts and 1 GB of images": traced(10**6, 1024)}
+    memory = {name: extra_megabytes(run) for name, run in rivals.items()}
+    rows = [(name, f"{seconds:.3f}", memory[name]) for name, seconds in best_seconds(rivals, 5).items()]
+    print_table(["An MLP's hook can reach", "Seconds", "Extra peak MB"], rows)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     print_machine()
     sc.trace(nn.Conv2d(3, 1, 1), IMAGE)  # torch loads its fake kernels on first use
-    for part in (costs, traces, heads):
+    for part in (costs, reach, traces, heads):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
