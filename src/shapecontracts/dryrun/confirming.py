@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..diagnose.refusals import attached_finding
 from ..diagnose.watcher import tensors_in
 from ..rules.fakes import fakes_paused
@@ -21,7 +21,7 @@ def rule_of(error: BaseException) -> str | None:
     return finding.rule if finding else None
 
 
-def is_confirmed(error: Exception, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def is_confirmed(error: BaseException, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether a rule explains the failure, and the real kernel refuses such operands too, unless they are large.
 
     Strides come from all the kernels before, so no single operation can confirm them.

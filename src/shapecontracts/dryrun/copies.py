@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..rules.fakes import fakes_paused
 from . import wrappers
 from .bulk import Bulk

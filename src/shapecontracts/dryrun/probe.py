@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..contracts.tracing import never_compiled_alone
 from ..diagnose.operations import Op
 from ..diagnose.reporting import finding_of
 from ..diagnose.watcher import Watcher, tensors_in
@@ -65,15 +64,10 @@ class Probe(Watcher):
     def name_of(self, layer: nn.Module) -> str:
         return self.names_by_id.get(id(layer)) or type(layer).__name__
 
-    @never_compiled_alone
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        __tracebackhide__ = True
-        try:
-            return super().__torch_function__(func, types, args, kwargs)
-        except Exception as error:
-            if self.on_fakes and not isinstance(error, ShapeError | ContractError | AttributeError):
-                self.is_in_doubt |= not is_confirmed(error, func, args, kwargs or {})
-            raise
+    def explain_operation(self, error: BaseException, op: Op, func: Any, args: Any, kwargs: Any) -> None:
+        super().explain_operation(error, op, func, args, kwargs)
+        if self.on_fakes and not isinstance(error, ShapeError | ContractError | AttributeError):
+            self.is_in_doubt |= not is_confirmed(error, func, args, kwargs)
 
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.bulk.unfilled:

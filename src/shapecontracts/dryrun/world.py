@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..diagnose.calls import no_modes
+from ..diagnose.modes import no_modes
 from ..rules.fakes import fakes_paused
 from . import wrappers
 from .bulk import Bulk
