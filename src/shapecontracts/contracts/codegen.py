@@ -13,6 +13,8 @@ from ..findings.frames import GENERATED_PREFIX
 
 Parameter = inspect.Parameter
 _STARS: dict[object, str] = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
+# The `stacklevel` of `warnings` and `logging` doesn't count the frames of a file with these words in its name.
+_UNCOUNTED = "skipped like importlib._bootstrap"
 
 
 class ParameterLists(NamedTuple):
@@ -41,7 +43,7 @@ def indented(lines: Sequence[str], levels: int) -> str:
 @functools.lru_cache(maxsize=1024)
 def _compiled(source: str) -> types.CodeType:
     # Named after its text, so that decorating the same function again and again doesn't fill linecache.
-    filename = f"{GENERATED_PREFIX} {hashlib.sha256(source.encode()).hexdigest()[:8]}>"
+    filename = f"{GENERATED_PREFIX} {hashlib.sha256(source.encode()).hexdigest()[:8]}, {_UNCOUNTED}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     return next(item for item in compile(source, filename, "exec").co_consts if isinstance(item, types.CodeType))
 

@@ -15,11 +15,16 @@ from ..findings.errors import ContractError, warn
 from ..findings.finding import NOWHERE, Place, finding_at
 from ..findings.source import definition_place
 from .hints import HintReader, field_annotations, is_named_tuple
-from .plan import Hinted, Options, Parameter, Plan, describe, make_plan, read_hints
+from .plan import Hinted, Options, Parameter, Plan, describe, has_no_type_check, make_plan, read_hints, turns_checks_off
 from .scope import Scope
+from .tracing import let_torchscript_see_through
 from .wrapper import MARK, Wrapping, is_generator
 
 T = TypeVar("T")
+
+# beartype leaves a function with this mark alone. Else `beartype_this_package()` would check each hint again, before
+# us and without the call's names, the modes or a way to compile.
+_BEARTYPED = "__beartype_wrapper"
 
 
 @overload
@@ -46,7 +51,7 @@ def contract(
     Args:
         sizes: An object, such as "self" or "self.cfg", whose int attributes set the dims of the same names.
         same_device: Require one device of all declared tensors, 0-d CPU tensors aside.
-        conf: beartype's settings for the hints that have no shape.
+        conf: beartype's settings, for shapes and other hints alike.
     """
     signature = parse_signature(target) if isinstance(target, str) else None
     options = Options(signature, sizes, same_device, conf)
@@ -56,6 +61,8 @@ def contract(
 
 
 def apply(target: Any, options: Options, owner: type | None = None) -> Any:
+    if has_no_type_check(target):
+        return target
     if isinstance(target, type):
         return _apply_to_class(target, options)
     if isinstance(target, staticmethod | classmethod):
@@ -80,6 +87,8 @@ def apply(target: Any, options: Options, owner: type | None = None) -> Any:
 def apply_on_import(target: Any, shapes_only: bool) -> Any:
     """Never fails, and leaves alone what has no shape hint. A class's methods have had their own turn."""
     options = Options(shapes_only=shapes_only, only_if_shaped=True, lenient=True)
+    if has_no_type_check(target):
+        return target
     if not isinstance(target, type):
         return apply(target, options) if inspect.isfunction(target) else target
     _set_members(target, _checked_constructor(target, options))
@@ -88,6 +97,8 @@ def apply_on_import(target: Any, shapes_only: bool) -> Any:
 
 def unenforced_plan(function: Callable[..., Any]) -> Plan | None:
     """What a function's shape hints declare, without wrapping it."""
+    if has_no_type_check(function):
+        return None
     definition = _Definition(function, Options(shapes_only=True, only_if_shaped=True), None)
     definition.scope.is_defining = False
     return definition.plan()
@@ -181,6 +192,7 @@ class _Definition:
     ) -> None:
         self.function = function
         self.options = options
+        self.owner = owner
         self.code = None if fields else _code_of(function)
         qualname = (
             owner.__qualname__ if fields and owner else getattr(function, "__qualname__", type(function).__name__)
@@ -209,14 +221,21 @@ class _Definition:
             return self.function
         for scope in (self.scope, *(scope for _, scope in self.written.values())):
             scope.is_defining = False
-        wrapping = Wrapping(self.function, self.parameters, self.title, self.uses_expect)
-        return wrapping.wrap(plan or (lambda: self.plan() or self._empty_plan()))
+        wrapping = Wrapping(self.function, self.parameters, self.title, self.uses_expect, self.owner)
+        wrapper = wrapping.wrap(plan or (lambda: self.plan() or self._empty_plan()))
+        if self.options.lenient:
+            let_torchscript_see_through()
+        else:
+            setattr(wrapper, _BEARTYPED, True)
+        return wrapper
 
     def _empty_plan(self) -> Plan:
-        return Plan(self.title, tuple(self.parameters))
+        return Plan(self.title, tuple(self.parameters), code=self.code, conf=self.options.conf)
 
     def plan(self) -> Plan | None:
         """None while a hint names something that may yet be defined."""
+        if turns_checks_off(self.options.conf):
+            return self._empty_plan()
         try:
             return self._strict_plan()
         except ContractError as error:

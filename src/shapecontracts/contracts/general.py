@@ -17,7 +17,7 @@ from ..findings.finding import Finding
 from .modes import state
 from .nodes import Node
 from .observer import current_observer
-from .plan import Argument, Plan, unbound_reason
+from .plan import Argument, Plan, plan_with, unbound_reason
 from .report import RESULT, YIELDED, report
 from .tracing import (
     is_captured,
@@ -25,9 +25,12 @@ from .tracing import (
     jit_trace_paused,
     may_hold,
     never_compiled_alone,
+    run_while_tracing,
     steps_aside,
     with_callees_uncompiled,
 )
+from .verdicts import ValidatingWalker
+from .violations import violation_of
 from .walk import Claims, Misfit, Walker
 
 _NO_ATTRIBUTE = object()
@@ -43,32 +46,41 @@ class Call:
         self.claims: Claims = []
         self.refusal: Finding | str | None = None
         self.has_failed = False
+        self.is_at_result = False
 
     @never_compiled_alone
-    def error(self) -> ShapeError:
-        return ShapeError(self.refusal or "")
+    def error(self) -> Exception:
+        if is_dynamo_compiling():
+            return ShapeError(self.refusal or "")
+        return violation_of(self.plan.conf, self.is_at_result)(self.refusal or "")
 
     def states(self, more: Sequence[Claim | Choice] = ()) -> list[Bindings]:
-        return solve([*self.claims, *more], [Bindings(self.given, may_hold)])
+        return solve([*self.claims, *more], [self._walker().bindings(self.given)])
 
     @with_callees_uncompiled
     def refuses(self, result: object, shared: Given | None = None, yielded: bool = False) -> bool:
         """Check a result. `shared` holds the names that `expect` has bound meanwhile."""
-        if self.has_failed or state.off or steps_aside():
+        if _is_skipped(self.plan) or (self.has_failed and not self._owes_an_error()):
             return False
+        self.is_at_result = True
         if shared:
             self.given = {**shared, **self.given}
         node, label = (self.plan.yielded, YIELDED) if yielded else (self.plan.result, RESULT)
-        claims = self._settle([(node, result, label)])
+        declines = self.plan.may_decline and result is NotImplemented
+        claims = [] if declines else self.settle([(node, result, label)])
         if not yielded and (observer := current_observer()) is not None:
             observer.left(self.plan, likeliest(claims, Bindings(self.given)))
         return self.refusal is not None
+
+    def _owes_an_error(self) -> bool:
+        """Whether a wrong result raises, though wrong arguments only warned."""
+        return state.raises and self.plan.warns_of_arguments and not self.plan.warns_of_result
 
     def _declared_arguments(self) -> list[tuple[Node, Any, str]]:
         passed = [(argument, self.arguments[argument.name]) for argument in self.plan.arguments]
         return [(argument.node, value, argument.name) for argument, value in passed if not _is_default(value, argument)]
 
-    def _settle(self, values: list[tuple[Node, Any, str]]) -> Claims:
+    def settle(self, values: list[tuple[Node, Any, str]]) -> Claims:
         """Check values against what is known so far, and report the first thing that is wrong."""
         claims, misfit = self._walk(values)
         states = [] if misfit is not None else self.states(claims)
@@ -78,14 +90,21 @@ class Call:
             return claims
         self.has_failed = True
         picked = likeliest([*self.claims, *claims], Bindings(self.given, may_hold))
-        self.refusal = report(self.plan, misfit, picked, self.given)
+        self.refusal = report(self.plan, misfit, picked, self.given, self.is_at_result)
         return []
 
+    def _walker(self) -> Walker:
+        """torch's tracers can't follow beartype, so they match directly."""
+        if is_captured() or is_jit_tracing():
+            return Walker(self.arguments, shapes_only=True)
+        return ValidatingWalker(self.arguments, self.plan.conf)
+
     def _walk(self, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
+        walker = self._walker()
         if not is_dynamo_compiling() and is_jit_tracing():
             with jit_trace_paused():
-                return self._walk_with(Walker(self.arguments, shapes_only=True), values)
-        return self._walk_with(Walker(self.arguments, shapes_only=is_captured()), values)
+                return self._walk_with(walker, values)
+        return self._walk_with(walker, values)
 
     def _walk_with(self, walker: Walker, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
         claims: Claims = []
@@ -99,6 +118,17 @@ class Call:
         return claims, None
 
 
+def _is_skipped(plan: Plan) -> bool:
+    if state.off or steps_aside():
+        return True
+    return _is_waived_while_tracing(plan.key) if is_dynamo_compiling() else plan.is_waived()
+
+
+@run_while_tracing
+def _is_waived_while_tracing(plan_key: str) -> bool:
+    return plan_with(plan_key).is_waived()
+
+
 def _is_default(value: object, argument: Argument) -> bool:
     # The types first, as an older torch.compile can't trace `is` between unlike things.
     return type(value) is type(argument.default) and value is argument.default
@@ -108,9 +138,9 @@ def _is_default(value: object, argument: Argument) -> bool:
 def enter(plan: Plan, values: Sequence[Any]) -> Call:
     """Check a call's arguments."""
     call = Call(plan, values)
-    if not state.off and not steps_aside():
+    if not _is_skipped(plan):
         call.given = _given_sizes(plan, call.arguments)
-        call.claims = call._settle(call._declared_arguments())
+        call.claims = call.settle(call._declared_arguments())
         if (observer := current_observer()) is not None:
             observer.entered(plan, likeliest(call.claims, Bindings(call.given)))
     return call
@@ -120,7 +150,7 @@ def enter(plan: Plan, values: Sequence[Any]) -> Call:
 def resume(plan: Plan, values: Sequence[Any], sizes: Sequence[Any] | None) -> Call:
     """Take over a call whose arguments have been checked, with the sizes seen then if they are known."""
     call = Call(plan, values)
-    if steps_aside():
+    if _is_skipped(plan):
         return call
     seen = None if sizes is None else sizes_by_name(plan, sizes)
     call.given = _given_sizes(plan, call.arguments)

@@ -72,9 +72,12 @@ class HintReader:
         self.unchecked: list[str] = []
         self._being_read: dict[object, Recursion] = {}
         self._records: dict[type, Node] = {}
+        self._is_overriding = False
 
     def read(self, hint: Any) -> Node:
         origin, arguments = get_origin(hint), get_args(hint)
+        if (replacement := self._override_of(hint)) is not None:
+            return replacement
         if hint is Any or hint is object:
             return ANYTHING
         if isinstance(hint, str | typing.ForwardRef):
@@ -96,6 +99,19 @@ class HintReader:
         if isinstance(origin, type) and origin.__module__ in _STANDARD_CONTAINERS and arguments:
             return self._container(hint, origin, arguments)
         return self._plain(hint)
+
+    def _override_of(self, hint: Any) -> Node | None:
+        """What `conf.hint_overrides` puts for a hint, if either has a shape. beartype applies the others itself."""
+        overrides = self.conf.hint_overrides.items() if self.conf and not self._is_overriding else ()
+        for old, new in overrides:
+            if old == hint:
+                self._is_overriding = True  # the new hint may mention the old
+                try:
+                    written, replacement = self.read(old), self.read(new)
+                finally:
+                    self._is_overriding = False
+                return replacement if has_shape(written) or has_shape(replacement) else None
+        return None
 
     def _once(self, key: object, read: Callable[[], Node]) -> Node:
         """Read something that may mention itself."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, get_args, get_origin
 
-from beartype import BeartypeConf
+from beartype import BeartypeConf, BeartypeStrategy
 
 from ..dims.expressions import leaves
 from ..dims.notation import malformed
@@ -70,6 +70,11 @@ class Plan:
     attached_at: Place | None = None
     names: tuple[str, ...] = ()  # every dim name, in a fixed order
     unbound: tuple[str, ...] = ()  # names in arithmetic that only `sizes` can supply
+    conf: BeartypeConf | None = None
+    warns_of_arguments: bool = False  # as `conf` says, whatever the mode
+    warns_of_result: bool = False
+    may_decline: bool = False  # it may return NotImplemented
+    markable: tuple[object, ...] = ()  # the wrapper and its class, which `no_type_check` may mark after us
 
     def __post_init__(self) -> None:
         # An older torch.compile lets only literals out of a trace, so a plan leaves as its key.
@@ -80,9 +85,21 @@ class Plan:
         vars(self).update(fields)
         self.__post_init__()
 
+    def is_waived(self) -> bool:
+        return turns_checks_off(self.conf) or any(map(has_no_type_check, self.markable))
+
     def arrays(self) -> list[Array]:
         nodes = (*(argument.node for argument in self.arguments), self.result, self.yielded)
         return [array for node in nodes for array in arrays_in(node)]
+
+
+def turns_checks_off(conf: BeartypeConf | None) -> bool:
+    return conf is not None and conf.strategy is BeartypeStrategy.O0
+
+
+def has_no_type_check(definition: object) -> bool:
+    """A class doesn't inherit the mark."""
+    return bool(getattr(definition, "__dict__", {}).get("__no_type_check__"))
 
 
 _plans: "weakref.WeakValueDictionary[str, Plan]" = weakref.WeakValueDictionary()
@@ -154,6 +171,11 @@ def make_plan(
     )
     sizes = tuple(options.sizes.split(".")) if options.sizes else ()
     plan = Plan(title, tuple(parameters), arguments, nodes["return"], nodes["yield"], sizes, options.same_device)
+    if conf := options.conf:
+        plan.conf = conf
+        plan.warns_of_arguments = issubclass(conf.violation_param_type, Warning)
+        plan.warns_of_result = issubclass(conf.violation_return_type, Warning)
+    plan.may_decline = options.lenient or title.endswith("__")
     _check_names(plan, names_may_come_later)
     return plan
 

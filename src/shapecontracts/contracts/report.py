@@ -12,7 +12,6 @@ from ..dims.matching import Claim, Given, Span
 from ..dims.notation import parse_dims
 from ..findings.candidates import Candidate
 from ..findings.drafts import proposing, untried
-from ..findings.errors import warn
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.frames import place_of, user_frame
 from ..findings.source import as_receiver, definition_place, exits_of, variable_holding
@@ -24,6 +23,7 @@ from .modes import state
 from .observer import current_observer
 from .plan import Plan, plan_with
 from .tracing import example_size, give_up_trace, run_while_tracing
+from .violations import Violation, violation_of, warn_as
 from .walk import Misfit, shape_of
 
 RESULT = "result"
@@ -31,22 +31,26 @@ YIELDED = "yielded"
 _MOST_ELEMENTS_SHOWN = 1000
 
 
-def report(plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: Given) -> Finding | str | None:
-    """What to raise for a misfit, or else for the conflict among the claims. In "warn" mode, warn instead."""
+def report(
+    plan: Plan, misfit: Misfit | None, claims: Sequence[Claim], given: Given, is_at_result: bool = False
+) -> Finding | str | None:
+    """What to raise for a misfit, or else for the conflict among the claims. None if it was only a warning."""
+    raises = state.raises and not (plan.warns_of_result if is_at_result else plan.warns_of_arguments)
     claims = [
         Claim(c.label, c.dims, _example(c.shape), {k: example_size(v) for k, v in c.values.items()}, c.array)
         for c in claims
     ]
     given = {name: (_example_binding(size), source) for name, (size, source) in given.items()}
     if not is_dynamo_compiling():
-        return _deliver(_finding(plan, misfit, claims, given))
+        return _deliver(_finding(plan, misfit, claims, given), violation_of(plan.conf, is_at_result), raises)
     # Only constants can leave the trace.
     refusal = _report_while_tracing(
         plan.key,
         None if misfit is None else tuple(misfit[:5]),
         tuple((c.label, c.dims.text, c.shape, tuple(c.values.items())) for c in claims),
         tuple((name, tuple(s) if isinstance(s, Span) else s, source) for name, (s, source) in given.items()),
-        state.raises,
+        is_at_result,
+        raises,
     )
     if refusal is not None:
         give_up_trace(refusal)
@@ -62,21 +66,25 @@ def _example_binding(size: Any) -> Any:
 
 
 @run_while_tracing
-def _report_while_tracing(plan_key: str, misfit: Any, claims: Any, given: Any, raises: bool) -> str | None:
+def _report_while_tracing(
+    plan_key: str, misfit: Any, claims: Any, given: Any, is_at_result: bool, raises: bool
+) -> str | None:
     """`raises` is passed so that the compiled code is tied to the mode."""
     rebuilt = [
         Claim(label, parse_dims(text) if values else parse_dims(text).without_values(), shape, dict(values))
         for label, text, shape, values in claims
     ]
     sizes = {name: (Span(*size) if isinstance(size, tuple) else size, source) for name, size, source in given}
-    finding = _deliver(untried(_finding(plan_with(plan_key), misfit and Misfit(*misfit), rebuilt, sizes)))
+    plan = plan_with(plan_key)
+    finding = untried(_finding(plan, misfit and Misfit(*misfit), rebuilt, sizes))
+    _deliver(finding, violation_of(plan.conf, is_at_result), raises)
     return str(finding) if raises else None
 
 
-def _deliver(finding: Finding) -> Finding | None:
-    if state.raises:
+def _deliver(finding: Finding, violation: Violation, raises: bool) -> Finding | None:
+    if raises:
         return finding
-    warn(finding)
+    warn_as(violation, finding)
     return None
 
 

@@ -16,7 +16,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..findings.errors import ShapeWarning
-from ..findings.frames import user_place
+from ..findings.frames import GENERATED_PREFIX, user_place
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -161,6 +161,20 @@ def with_callees_uncompiled(function: F) -> F:
             _frames.set_eval_frame(compiler)
 
     return cast(F, uncompiled)
+
+
+@functools.cache
+def let_torchscript_see_through() -> None:
+    """TorchScript reads a wrapped function's source, but looks its names up in the wrapper, and offers no hook."""
+    internals: Any = torch._jit_internal
+    names_in = internals.get_closure
+
+    def get_closure(function: Any) -> Any:
+        while function.__code__.co_filename.startswith(GENERATED_PREFIX) and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        return names_in(function)
+
+    internals.get_closure = get_closure
 
 
 def hide_annotated_from_fx(wrapper: Any) -> None:

@@ -11,10 +11,11 @@ import torch
 from torch.fx import Proxy
 
 from ..dims.expressions import evaluate
-from ..dims.matching import Bindings, Choice, Claim, Shape, solve
+from ..dims.matching import Bindings, Choice, Claim, Given, Shape, solve
 from ..dims.notation import Dims
 from ..findings.errors import ContractError
 from ..rules.conversions import dtype_name
+from .dtypes import Dtypes
 from .nodes import ANYTHING, Array, Each, Either, Entries, Every, Fields, Items, Node, Plain, Recursion
 from .tracing import may_hold
 
@@ -76,6 +77,13 @@ class Walker:
         self.arguments = arguments
         self.shapes_only = shapes_only
 
+    def has_dtype(self, value: Any, dtypes: Dtypes) -> bool:
+        return dtypes.accepts(value.dtype)
+
+    def bindings(self, given: Given) -> Bindings:
+        """What decides the claims."""
+        return Bindings(given, may_hold)
+
     def walk(self, node: Node, value: Any, label: str, claims: Claims) -> Misfit | None:
         """Add the value's claims to `claims`, or say why it can't fit."""
         if isinstance(value, Proxy):
@@ -99,7 +107,7 @@ class Walker:
             misfit = self.walk(part_node, part, part_label, claims)
             if misfit is not None:
                 return misfit
-        if isinstance(node, Fields) and node.stands_alone and solve(claims[start:], [Bindings({}, may_hold)]):
+        if isinstance(node, Fields) and node.stands_alone and solve(claims[start:], [self.bindings({})]):
             del claims[start:]  # they hold, and bind nothing for the rest of the call
         return None
 
@@ -107,7 +115,7 @@ class Walker:
         shape = shape_of(value)
         if shape is None:
             return _wrong_class(node, value, label)
-        if node.dtypes is not None and not node.dtypes.accepts(value.dtype):
+        if node.dtypes is not None and not self.has_dtype(value, node.dtypes):
             return Misfit(label, "contract-dtype", node.text, dtype_name(value.dtype), node.dtypes.names, value)
         values = read_values(node.dims, self.arguments)
         dims = node.dims.without_values() if values is None else node.dims

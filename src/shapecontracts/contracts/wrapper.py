@@ -4,7 +4,7 @@ import functools
 import inspect
 import threading
 import types
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from torch.compiler import is_dynamo_compiling
@@ -14,10 +14,10 @@ from ..findings.finding import finding_at
 from ..findings.frames import user_place
 from .codegen import Parameter, define, indented, parameter_lists, set_defaults
 from .fastpath import HELPERS, CheckWriter
-from .general import Call, enter, resume
+from .general import enter, resume
 from .modes import state
 from .nodes import arrays_in
-from .plan import Plan
+from .plan import Plan, has_no_type_check
 from .tracing import (
     hide_annotated_from_fx,
     is_captured,
@@ -66,7 +66,27 @@ _START_STREAM = """\
     if _sc_call.refusal is not None: raise _sc_call.error()
     _sc_stream = {call}
 """
-_GENERATOR = "    return (yield from _sc_relay(_sc_call, _sc_stream))\n"
+_GENERATOR = """\
+    _sc_step, _sc_sent = _sc_stream.send, None
+    try:
+        while True:
+            try:
+                _sc_result = _sc_step(_sc_sent)
+            except _sc_StopIteration as _sc_stop:
+                _sc_result = _sc_stop.value
+                break
+            if _sc_call.refuses(_sc_result, yielded=True): raise _sc_call.error()
+            try:
+                _sc_step, _sc_sent = _sc_stream.send, (yield _sc_result)
+            except _sc_GeneratorExit:
+                raise
+            except _sc_BaseException as _sc_thrown:
+                _sc_step, _sc_sent = _sc_stream.throw, _sc_thrown
+    finally:
+        _sc_stream.close()
+    if _sc_call.refuses(_sc_result): raise _sc_call.error()
+    return _sc_result
+"""
 _ASYNC_GENERATOR = """\
     _sc_step = _sc_stream.asend(None)
     try:
@@ -86,34 +106,6 @@ _ASYNC_GENERATOR = """\
         await _sc_stream.aclose()
 """
 
-
-def _relay(call: Call, stream: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """`yield from`, with each item checked."""
-    __tracebackhide__ = True
-    step: Callable[[Any], Any] = stream.send
-    sent = None
-    try:
-        while True:
-            try:
-                item = step(sent)
-            except StopIteration as stop:
-                result = stop.value
-                break
-            if call.refuses(item, yielded=True):
-                raise call.error()
-            try:
-                step, sent = stream.send, (yield item)
-            except GeneratorExit:
-                raise
-            except BaseException as thrown:
-                step, sent = stream.throw, thrown
-    finally:
-        stream.close()
-    if call.refuses(result):
-        raise call.error()
-    return result
-
-
 _NAMESPACE: dict[str, Any] = HELPERS | {
     "__tracebackhide__": True,
     "_sc_state": state,
@@ -121,10 +113,10 @@ _NAMESPACE: dict[str, Any] = HELPERS | {
     "_sc_jit_tracing": picklable_is_jit_tracing,
     "_sc_enter": enter,
     "_sc_resume": resume,
-    "_sc_relay": _relay,
     "_sc_TypeError": TypeError,
     "_sc_BaseException": BaseException,
     "_sc_GeneratorExit": GeneratorExit,
+    "_sc_StopIteration": StopIteration,
     "_sc_StopAsyncIteration": StopAsyncIteration,
 }
 _installing = threading.RLock()
@@ -138,11 +130,17 @@ class Wrapping:
     """A decorated function's wrapper, and the plan behind it. The plan may have to wait for the first call."""
 
     def __init__(
-        self, function: Callable[..., Any], parameters: Mapping[str, Parameter], title: str, uses_expect: bool
+        self,
+        function: Callable[..., Any],
+        parameters: Mapping[str, Parameter],
+        title: str,
+        uses_expect: bool,
+        owner: type | None,
     ) -> None:
         self.function = function
         self.parameters = parameters
         self.title = title
+        self.owner = owner
         self.uses_expect = uses_expect
         self.plan: Plan | None = None
         self.size_variables: tuple[str, ...] = ()  # the wrapper's locals that hold the plan's names
@@ -181,6 +179,8 @@ class Wrapping:
             wrapper = self._define(_PREPARE_FIRST) if self.plan is None else self._namespace["_sc_checked"]
         self._wrapper = functools.update_wrapper(wrapper, self.function)
         setattr(wrapper, MARK, self)
+        if self.plan is not None:
+            self.plan.markable = wrapper, self.owner
         if not self._is_opaque:
             hide_annotated_from_fx(wrapper)
         if self.plan is None or is_generator(self.function):
@@ -189,10 +189,13 @@ class Wrapping:
 
     def prepare(self) -> None:
         """Make the plan, now that the names in the hints should exist."""
-        if self._make_plan is not None and not state.off:
+        markable = self._wrapper, self.owner
+        if self._make_plan is not None and not state.off and not any(map(has_no_type_check, markable)):
             with _installing:
                 if self._make_plan is not None:
-                    self._install(self._make_plan())
+                    plan = self._make_plan()
+                    plan.markable = markable
+                    self._install(plan)
                     self._make_plan = None
         elif self.plan is None:
             self._namespace |= {"_sc_checked": self.function, "_sc_plan": Plan(self.title, tuple(self.parameters))}
