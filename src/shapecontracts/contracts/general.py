@@ -47,6 +47,7 @@ class Call:
         self.refusal: Finding | str | None = None
         self.has_failed = False
         self.is_at_result = False
+        self._agreed: dict[str, Any] | None = None
 
     @never_compiled_alone
     def error(self) -> Exception:
@@ -56,6 +57,13 @@ class Call:
 
     def states(self, more: Sequence[Claim | Choice] = ()) -> list[Bindings]:
         return solve([*self.claims, *more], [self._walker().bindings(self.given)])
+
+    def agreed_sizes(self) -> Mapping[str, Any]:
+        """What the arguments have bound. Where a union could be read two ways, only what both say."""
+        if self._agreed is None:
+            first, *others = [state.sizes for state in self.states()] or [{}]
+            self._agreed = {name: size for name, size in first.items() if all(o.get(name) == size for o in others)}
+        return self._agreed
 
     @with_callees_uncompiled
     def refuses(self, result: object, shared: Given | None = None, yielded: bool = False) -> bool:

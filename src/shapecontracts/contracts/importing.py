@@ -1,7 +1,6 @@
 """Puts contracts on modules as they are imported. Importing this file doesn't import torch."""
 
 import ast
-import builtins
 import sys
 from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
@@ -12,11 +11,7 @@ from typing import Any, Self
 from ..findings.errors import ContractError, warn
 from ..findings.finding import finding_at
 from ..findings.frames import user_place
-
-_DECORATOR = "__shapecontracts__"
-_NEVER_SHAPES = frozenset(
-    {*dir(builtins), *"Any Optional Union List Dict Tuple Sequence Callable Tensor torch nn Module".split()}
-)
+from .rewriting import ASSIGNED, DECORATOR, Rewriter
 
 
 def enforce_hints(target: Any) -> Any:
@@ -37,56 +32,21 @@ def _enforce(target: Any, shapes_only: bool) -> Any:
     return apply_on_import(target, shapes_only)
 
 
-def _may_hold_a_shape(annotation: ast.expr | None) -> bool:
-    """A cheap first sieve. Any unknown name may be an alias of a shape, or a class with shaped fields."""
-    for node in ast.walk(annotation) if annotation else ():
-        word = node.value if isinstance(node, ast.Constant) else getattr(node, "id", getattr(node, "attr", None))
-        if isinstance(word, str) and word not in _NEVER_SHAPES:
-            return True
-    return False
-
-
-def _has_own_contract(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> bool:
-    called = (getattr(decorator, "func", decorator) for decorator in node.decorator_list)
-    return any(getattr(name, "attr", getattr(name, "id", None)) == "contract" for name in called)
-
-
-class _Decorating(ast.NodeVisitor):
-    def __init__(self) -> None:
-        self.has_decorated = False
-
-    def _decorator(self, line: int) -> ast.expr:
-        self.has_decorated = True
-        return ast.Name(_DECORATOR, ast.Load(), lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        hints = [node.returns, *(arg.annotation for arg in ast.walk(node.args) if isinstance(arg, ast.arg))]
-        if any(map(_may_hold_a_shape, hints)) and not _has_own_contract(node):
-            node.decorator_list.append(self._decorator(node.lineno))
-        self.generic_visit(node)
-
-    visit_AsyncFunctionDef = visit_FunctionDef
-
-    def visit_ClassDef(self, node: ast.ClassDef) -> None:
-        if _has_own_contract(node):
-            return
-        if any(isinstance(line, ast.AnnAssign) and _may_hold_a_shape(line.annotation) for line in node.body):
-            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            node.decorator_list.insert(0, self._decorator(first))  # outermost, to see what @dataclass makes
-        self.generic_visit(node)
-
-
 def instrumented(source: bytes, path: str, shapes_only: bool) -> CodeType:
-    """A module's code, with a decorator on each definition that may have a shape hint. Its lines stay in place."""
+    """A module's code, with a check on each definition and assignment that may have a shape hint."""
     tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, ast.Module)
-    (visitor := _Decorating()).visit(tree)
-    if visitor.has_decorated:
-        enforce = enforce_shapes if shapes_only else enforce_hints
-        futures = [line for line in tree.body if isinstance(line, ast.ImportFrom) and line.module == "__future__"]
-        position = len(futures) + (ast.get_docstring(tree) is not None)
-        tree.body[position:position] = ast.parse(f"from {__name__} import {enforce.__name__} as {_DECORATOR}").body
-        ast.increment_lineno(tree.body[position], tree.body[position + 1].lineno - 1)
+    (rewriter := Rewriter()).visit(tree)
+    enforce = enforce_shapes if shapes_only else enforce_hints
+    imports = {
+        DECORATOR: f"from {__name__} import {enforce.__name__} as {DECORATOR}",
+        ASSIGNED: f"from {__package__}.assignments import assigned as {ASSIGNED}",
+    }
+    futures = [line for line in tree.body if isinstance(line, ast.ImportFrom) and line.module == "__future__"]
+    position = len(futures) + (ast.get_docstring(tree) is not None)
+    for helper in sorted(rewriter.needs):
+        statement = ast.parse(imports[helper]).body[0]
+        tree.body.insert(position, ast.increment_lineno(statement, tree.body[position].lineno - 1))
     return compile(tree, path, "exec", dont_inherit=True)
 
 
@@ -152,6 +112,7 @@ def hook_packages(packages: Sequence[str], shapes_only: bool) -> ImportHook:
 def install_import_hook(*packages: str) -> ImportHook:
     """Apply `contract` to every function with a shape hint in these packages, as they are imported.
 
-    A malformed hint there is a warning, so the import goes on. The result has `uninstall()`, and works in a `with`.
+    A malformed hint there is a warning, so the import goes on. So is a mismatch in an annotated assignment.
+    The result has `uninstall()`, and works in a `with`.
     """
     return hook_packages(packages, shapes_only=False)

@@ -1,6 +1,5 @@
 """`expect`: a check of one tensor in the middle of a function."""
 
-import itertools
 import sys
 from collections.abc import Mapping
 from types import FrameType
@@ -12,9 +11,9 @@ from torch.fx import Proxy
 from ..dims.matching import Bindings, Claim, Given, first_conflict
 from ..dims.notation import Dims, parse_dims
 from ..findings.errors import ContractError, ShapeError
-from ..findings.frames import outward
 from .decorator import nested_codes
-from .general import is_size, resume, sizes_by_name
+from .enclosing import ARGUMENTS, MOST_FRAMES_BETWEEN, EnclosingCall, nearest_wrapper, plan_in
+from .general import is_size
 from .modes import state
 from .plan import Plan, unbound_reason
 from .report import report
@@ -34,7 +33,6 @@ T = TypeVar("T")
 
 _PLAN = Plan("expect", ())
 _LABEL = "tensor"
-_FRAMES_TO_WRAPPER = 12  # comprehensions and other decorators may lie between
 
 
 @never_compiled_alone
@@ -105,47 +103,26 @@ def _refuse_unbound(bindings: Bindings, contract: "_EnclosingCall | None") -> No
                 raise ContractError(f"expect cannot read {axis.text!r}: {unbound_reason(name, ())}")
 
 
-class _EnclosingCall:
-    """The running call of a decorated function, read from its wrapper's frame so that the wrapper pays nothing."""
+class _EnclosingCall(EnclosingCall):
+    """With the names that its `expect`s have bound."""
 
     def __init__(self, wrapper: FrameType, caller: FrameType) -> None:
-        self.wrapping = wrapper.f_globals["_sc_wrapping"]
-        self.plan: Plan = self.wrapping.plan
-        self.locals = wrapper.f_locals
+        super().__init__(wrapper)
         self.shared: dict[str, tuple[Any, str]] = self.locals.get("_sc_shared", {})
         self.source = f"expect on line {caller.f_lineno}"
 
     @classmethod
     def around(cls, caller: FrameType) -> "_EnclosingCall | None":
-        for frame in itertools.islice(outward(caller), _FRAMES_TO_WRAPPER):
-            if (wrapping := frame.f_globals.get("_sc_wrapping")) is not None:
-                code = wrapping.plan and wrapping.plan.code
-                if code and (caller.f_code is code or any(caller.f_code is part for part in nested_codes(code))):
-                    return cls(frame, caller)
-                return None
+        wrapper = nearest_wrapper(caller, MOST_FRAMES_BETWEEN)
+        plan = wrapper and plan_in(wrapper)
+        if wrapper and plan and plan.code and any(caller.f_code is part for part in nested_codes(plan.code)):
+            return cls(wrapper, caller)
         return None
 
     def known(self) -> Given:
-        if call := self.locals.get("_sc_call"):
-            states = call.states()
-            agreed = states[0].sizes if states else {}  # where a union could be read two ways, only what both say
-            sizes = {name: size for name, size in agreed.items() if all(s.sizes.get(name) == size for s in states)}
-        else:
-            sizes = sizes_by_name(self.plan, [self.locals.get(name) for name in self.wrapping.size_variables])
         # In a loop, a line's own names start afresh.
         earlier = {name: entry for name, entry in self.shared.items() if entry[1] != self.source}
-        return earlier | {name: (size, "the arguments") for name, size in sizes.items()}
+        return earlier | {name: (size, ARGUMENTS) for name, size in self.argument_sizes().items()}
 
     def share(self, sizes: Mapping[str, Any]) -> None:
         self.shared |= {name: (size, self.source) for name, size in sizes.items()}
-
-    def traced_to_arguments(self, given: Given) -> Given:
-        """The same sizes, each credited to the argument that set it."""
-        values = [self.locals[name] for name in self.plan.parameters]
-        call = self.locals.get("_sc_call") or resume(self.plan, values, None)
-        states = call.states()
-        credited = dict(given)
-        for name, (label, position) in states[0].origins.items() if states else ():
-            if name in given and given[name] == (states[0].sizes[name], "the arguments"):
-                credited[name] = (given[name][0], label if position is None else f"axis {position} of {label}")
-        return credited

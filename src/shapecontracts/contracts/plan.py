@@ -74,6 +74,7 @@ class Plan:
     warns_of_arguments: bool = False  # as `conf` says, whatever the mode
     warns_of_result: bool = False
     may_decline: bool = False  # it may return NotImplemented
+    value_as_written: str | None = None  # of an assignment, for its fixes
     markable: tuple[object, ...] = ()  # the wrapper and its class, which `no_type_check` may mark after us
 
     def __post_init__(self) -> None:

@@ -101,6 +101,8 @@ class _Site:
         self.caller = place_of(self.frame)
         self.declared = plan.attached_at or (definition_place(plan.code) if plan.code else None)
         self.place = self.caller
+        self.parameters = plan.parameters
+        self.value_as_written = plan.value_as_written
         self.returned: ast.expr | None = None
         self.is_in_function = bool(is_outgoing and plan.code and not plan.attached_at)
         if self.is_in_function and plan.code and self.declared:
@@ -109,6 +111,8 @@ class _Site:
             self.returned = exits[0].value if len(exits) == 1 else None
 
     def spell(self, label: str, value: object) -> str:
+        if self.value_as_written and label in self.parameters:
+            return self.value_as_written
         if not self.is_in_function:
             return variable_holding(value, self.frame) or label
         return as_receiver(self.returned) if self.returned and label in (RESULT, YIELDED) else label

@@ -18,6 +18,10 @@ _LOOKS_LIKE_A_SHAPE = re.compile(r"""\w\[[^\[\]]+,\s*\\?["']|\bshape\(""")
 _OTHER_QUOTED_HINTS = re.compile(r"\bLiteral\[[^\]]*\]|\b(?:dict|Dict|tuple|Tuple|Union|Mapping|Annotated)\[")
 
 
+def looks_like_a_shape(text: str) -> bool:
+    return bool(_LOOKS_LIKE_A_SHAPE.search(_OTHER_QUOTED_HINTS.sub("", text)))
+
+
 class Unresolved(Exception):
     """An annotation that can't be evaluated, at least not yet."""
 
@@ -26,7 +30,7 @@ class Unresolved(Exception):
         self.text = str(getattr(annotation, "__forward_arg__", annotation))
         self.may_appear_later = isinstance(cause, NameError | AttributeError) and not typing_only
         self.typing_only = typing_only  # it names something imported under `if TYPE_CHECKING:`
-        self.looks_like_a_shape = bool(_LOOKS_LIKE_A_SHAPE.search(_OTHER_QUOTED_HINTS.sub("", self.text)))
+        self.looks_like_a_shape = looks_like_a_shape(self.text)
 
 
 class Scope:
