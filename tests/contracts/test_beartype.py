@@ -18,6 +18,7 @@ from torch import Tensor
 import shapecontracts as sc
 from shapecontracts.contracts import verdicts
 from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
+from shapecontracts.findings.errors import findings_so_far
 
 Row = Float[Tensor, "n"]
 
@@ -257,21 +258,50 @@ CHECKED = [hinted, validated, signed, stacked, Model(), Model.make, Plain().meth
 """
 
 
+CLAW = "from beartype.claw import beartype_this_package\nbeartype_this_package()"
+
+
 @pytest.mark.filterwarnings("ignore:contracts are not checked in compiled code")
 @pytest.mark.filterwarnings("error::beartype.roar.BeartypeWarning")
 @pytest.mark.parametrize("future", ["", "from __future__ import annotations"])
 def test_a_package_under_beartype_this_package(tmp_path, monkeypatch, future):
     name = f"clawed{len(future)}"
-    write(tmp_path / name / "__init__.py", "from beartype.claw import beartype_this_package\nbeartype_this_package()")
+    write(tmp_path / name / "__init__.py", CLAW)
     write(tmp_path / name / "models.py", future + CLAWED)
     monkeypatch.syspath_prepend(tmp_path)
     models = importlib.import_module(f"{name}.models")
     for checked in models.CHECKED:
         checked(z(2), z(2))
-        assert "set n=2" in refused(checked, z(2), z(3)).message
-        assert "has 2 axes" in refused(checked, z(2, 2), z(2)).message
+        for arguments, message in (((z(2), z(3)), "set n=2"), ((z(2, 2), z(2)), "has 2 axes")):
+            with pytest.raises(sc.ShapeError) as caught:
+                checked(*arguments)
+            assert message in findings_so_far(caught.value)[0].message
         with sc.mode("off"):
             checked(z(2, 2), z(2))
     with pytest.raises(BeartypeCallHintViolation):
         models.Model().unshaped("k")
     assert torch.compile(lambda x: models.hinted(x, x), fullgraph=True, backend="eager")(z(2)).tolist() == [1, 1]
+
+
+def test_our_import_hook_beside_beartypes(tmp_path, monkeypatch):
+    source = """
+        from jaxtyping import Float
+        from torch import Tensor
+        def pair(x: Float[Tensor, "n"], y: Float[Tensor, "n"]): ...
+        def assigns(x: Float[Tensor, "n"]):
+            h: Float[Tensor, "n"] = x[1:]
+        def unshaped(k: int): return k
+    """
+    for name, start in (("both_hooks", CLAW), ("our_hook", "")):
+        write(tmp_path / name / "__init__.py", start)
+        write(tmp_path / name / "models.py", source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with sc.install_import_hook("both_hooks", "our_hook"):
+        both, ours = importlib.import_module("both_hooks.models"), importlib.import_module("our_hook.models")
+    for models in (both, ours):
+        refused(models.pair, z(2), z(3))
+        with pytest.warns(sc.ShapeWarning, match="of h is 1"):
+            models.assigns(z(2))
+    assert ours.unshaped("k") == "k"
+    with pytest.raises(BeartypeCallHintViolation):
+        both.unshaped("k")

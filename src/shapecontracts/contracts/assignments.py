@@ -170,7 +170,7 @@ class _Line:
         variables = dict(zip(plan.names, EnclosingCall(wrapper).wrapping.size_variables, strict=False))
         return [(name, variables.get(name, "")) for name in wanted]
 
-    def _decide(self, value: object, frame: FrameType, bound: Bound) -> Sizes:
+    def _decide(self, value: Any, frame: FrameType, bound: Bound) -> Sizes:
         """Reads the hint afresh, so that a name in it that has changed gives no false alarm."""
         subject = f"the assignment to {self.assignment.target}"
         found = self._wrapper(frame)
@@ -240,7 +240,7 @@ class _Line:
 
     def _given(self, plan: Plan, frame: FrameType, bound: Bound) -> Given:
         sources = [(bound[line], f"line {line}") for line in reversed(self._visible(bound))]
-        given = {}
+        given: dict[str, tuple[Any, str]] = {}
         for sizes, source in [*sources, (self._from_arguments(frame), ARGUMENTS)]:
             named = sizes_by_name(plan, [sizes.get(name) for name in plan.names])
             given |= {name: (size, source) for name, size in named.items()}

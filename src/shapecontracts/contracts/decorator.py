@@ -14,6 +14,7 @@ from ..dims.signature import parse_signature
 from ..findings.errors import ContractError, warn
 from ..findings.finding import NOWHERE, Place, finding_at
 from ..findings.source import definition_place
+from .claw import leave_to_contract
 from .hints import HintReader, field_annotations, is_named_tuple
 from .plan import Hinted, Options, Parameter, Plan, describe, has_no_type_check, make_plan, read_hints, turns_checks_off
 from .scope import Scope
@@ -21,10 +22,6 @@ from .tracing import let_torchscript_see_through
 from .wrapper import MARK, Wrapping, is_generator
 
 T = TypeVar("T")
-
-# beartype leaves a function with this mark alone. Else `beartype_this_package()` would check each hint again, before
-# us and without the call's names, the modes or a way to compile.
-_BEARTYPED = "__beartype_wrapper"
 
 
 @overload
@@ -226,7 +223,7 @@ class _Definition:
         if self.options.lenient:
             let_torchscript_see_through()
         else:
-            setattr(wrapper, _BEARTYPED, True)
+            leave_to_contract(wrapper)
         return wrapper
 
     def _empty_plan(self) -> Plan:

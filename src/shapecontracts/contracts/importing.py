@@ -11,6 +11,7 @@ from typing import Any, Self
 from ..findings.errors import ContractError, warn
 from ..findings.finding import finding_at
 from ..findings.frames import user_place
+from .claw import Transform, is_beartypes, transform_of
 from .rewriting import ASSIGNED, DECORATOR, Rewriter
 
 
@@ -32,7 +33,7 @@ def _enforce(target: Any, shapes_only: bool) -> Any:
     return apply_on_import(target, shapes_only)
 
 
-def instrumented(source: bytes, path: str, shapes_only: bool) -> CodeType:
+def instrumented(source: bytes, path: str, shapes_only: bool, then: Transform | None = None) -> CodeType:
     """A module's code, with a check on each definition and assignment that may have a shape hint."""
     tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, ast.Module)
@@ -47,15 +48,17 @@ def instrumented(source: bytes, path: str, shapes_only: bool) -> CodeType:
     for helper in sorted(rewriter.needs):
         statement = ast.parse(imports[helper]).body[0]
         tree.body.insert(position, ast.increment_lineno(statement, tree.body[position].lineno - 1))
-    return compile(tree, path, "exec", dont_inherit=True)
+    return compile(then(tree) if then else tree, path, "exec", dont_inherit=True)
 
 
 class _Loader(SourceFileLoader):
     shapes_only = False
+    stands_in_for_beartypes = False
 
     def get_code(self, fullname: str) -> CodeType:
         """Neither reads nor writes bytecode, so a normal run never picks ours up."""
-        return instrumented(self.get_data(self.path), self.path, self.shapes_only)
+        then = transform_of(self.name) if self.stands_in_for_beartypes else None
+        return instrumented(self.get_data(self.path), self.path, self.shapes_only, then)
 
 
 class ImportHook(MetaPathFinder):
@@ -73,11 +76,14 @@ class ImportHook(MetaPathFinder):
         others = [finder for finder in sys.meta_path if not isinstance(finder, ImportHook)]
         specs = (finder.find_spec(name, path, target) for finder in others if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader and self._covers(name, spec.origin):
-            spec.loader = loader = _Loader(name, spec.origin)
-            loader.shapes_only = self._shapes_only
-            return spec
-        return None
+        if spec is None or not (type(spec.loader) is SourceFileLoader or is_beartypes(spec.loader)):
+            return None
+        if not spec.origin or not self._covers(name, spec.origin):
+            return None
+        loader = _Loader(name, spec.origin)
+        loader.shapes_only, loader.stands_in_for_beartypes = self._shapes_only, is_beartypes(spec.loader)
+        spec.loader = loader
+        return spec
 
     def uninstall(self) -> None:
         if self in sys.meta_path:

@@ -47,7 +47,7 @@ def validator_of(dims: Dims, dtypes: Dtypes | None) -> Any:
         sizes = shape_of(value)
         if sizes is None or (dtypes is not None and not dtypes.accepts(value.dtype)):
             return False
-        return Bindings({}, may_hold).bind(Claim("", alone, sizes, {})) is None
+        return dims.text == "..." or Bindings({}, may_hold).bind(Claim("", alone, sizes, {})) is None
 
     # beartype tells validators apart by their text alone.
     fits.__name__ = fits.__qualname__ = f"shape({dims.text!r}{f', {dtypes.title}' if dtypes else ''})"

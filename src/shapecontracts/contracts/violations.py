@@ -30,7 +30,8 @@ class _Blended(abc.ABCMeta):
 def violation_of(conf: BeartypeConf | None, is_result: bool) -> Violation:
     if conf is None:
         return ShapeError
-    return _blended(conf.violation_return_type if is_result else conf.violation_param_type)
+    chosen: Any = conf.violation_return_type if is_result else conf.violation_param_type
+    return _blended(chosen)
 
 
 @functools.cache
