@@ -8,9 +8,9 @@ import contextlib
 import dis
 import sys
 import threading
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from functools import partial
-from types import FrameType, MethodType
+from types import CodeType, FrameType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -21,8 +21,6 @@ from torch.utils.data._utils import fetch
 
 from .builds import is_torchs, note_built
 from .modes import is_in_compiled_call, put_back, set_aside_down_to, uncompiled
-
-_CALLS_A_MODULE = nn.Module._wrapped_call_impl.__code__
 
 
 class Listener(Protocol):
@@ -40,11 +38,9 @@ _this_thread = _ThisThread()
 
 
 class Gate:
-    def __init__(
-        self, owner: type, name: str, handler: str, is_call: Callable[[FrameType], bool] | None = None
-    ) -> None:
-        """`is_call` tells, from the frame that asks for the method, a call from a look by one of torch's tools."""
-        self._owner, self._name, self._handler, self._is_call = owner, name, handler, is_call
+    def __init__(self, owner: type, name: str, handler: str, caller: CodeType | None = None) -> None:
+        """It lets through only what `caller` asks for, or else a method that is called at once, as in `a.b()`."""
+        self._owner, self._name, self._handler, self._caller = owner, name, handler, caller
         self._method: Any = None
 
     @uncompiled
@@ -54,9 +50,11 @@ class Gate:
         if is_dynamo_compiling():
             return partial(self._method, instance)  # it can't trace the making of a method
         listener = _this_thread.listener
-        is_wanted = listener is not None and id(instance) not in listener.passing and self in listener.gates
-        if is_wanted and (not self._is_call or self._is_call(sys._getframe(1))) and not is_in_compiled_call():
-            return partial(getattr(listener, self._handler), self._method, instance)
+        if listener is not None and id(instance) not in listener.passing and self in listener.gates:
+            frame = sys._getframe(1)
+            is_call = frame.f_code is self._caller if self._caller else _loads_a_method(frame)
+            if is_call and not is_in_compiled_call():
+                return partial(getattr(listener, self._handler), self._method, instance)
         return MethodType(self._method, instance)
 
     def open(self) -> None:
@@ -69,27 +67,24 @@ class Gate:
             setattr(self._owner, self._name, self._method)
 
 
-def _calls_at_once(frame: FrameType) -> bool:
-    """As in `optimizer.zero_grad()`. A method that is kept or looked at must be the real one."""
+def _loads_a_method(frame: FrameType) -> bool:
     code, offset = frame.f_code.co_code, frame.f_lasti
     if sys.version_info < (3, 12):
         return code[offset] == dis.opmap["LOAD_METHOD"]
     return code[offset] == dis.opmap["LOAD_ATTR"] and bool(code[offset + 1] & 1)
 
 
-def _ends_an_optimizers_step(frame: FrameType) -> bool:
-    """The optimizers' own hooks come too early, within a profiler's region whose end is an operation too."""
-    return frame.f_code.co_qualname == "Optimizer.profile_hook_step.<locals>.wrapper"
+# The optimizers' own hooks come too early: within a profiler's region, whose end is an operation too.
+_STEPS_AN_OPTIMIZER = torch.optim.Optimizer.profile_hook_step(print).__code__
 
-
-LAYER_GATES = (Gate(nn.Module, "_call_impl", "call_layer", lambda frame: frame.f_code is _CALLS_A_MODULE),)
+LAYER_GATES = (Gate(nn.Module, "_call_impl", "call_layer", nn.Module._wrapped_call_impl.__code__),)
 STEP_GATES = (
     *LAYER_GATES,
     Gate(fetch._MapDatasetFetcher, "fetch", "fetch"),
     Gate(fetch._IterableDatasetFetcher, "fetch", "fetch"),
-    Gate(torch.autograd.profiler.record_function, "__exit__", "end_step", _ends_an_optimizers_step),
-    Gate(torch.optim.Optimizer, "zero_grad", "zero_grad", _calls_at_once),
-    Gate(nn.Module, "zero_grad", "zero_grad", _calls_at_once),
+    Gate(torch.autograd.profiler.record_function, "__exit__", "end_step", _STEPS_AN_OPTIMIZER),
+    Gate(torch.optim.Optimizer, "zero_grad", "zero_grad"),
+    Gate(nn.Module, "zero_grad", "zero_grad"),
 )
 
 _installing = threading.Lock()

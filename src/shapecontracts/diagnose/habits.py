@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -30,6 +30,7 @@ class Habit:
         "backwards",
         "calls",
         "is_trained",
+        "latest",
         "news",
         "next_spot_check",
         "owner",
@@ -45,6 +46,7 @@ class Habit:
         self.next_spot_check = _FIRST_SPOT_CHECK
         self.arguments: tuple[Record | None, ...] = ()  # these two as last watched
         self.result: Record | None = None
+        self.latest: weakref.ref[Tensor] | None = None  # the result of its last call, if that was unwatched
         self._last: Form | None = None
         self._sizes: dict[Hashable, list[set[int]]] = {}
 
@@ -76,7 +78,7 @@ class Habit:
 
 def _read(values: Iterable[Any], outline: list[Hashable], sizes: list[int], depth: int) -> None:
     for value in values:
-        if isinstance(value, Tensor):
+        if type(value) is Tensor:  # to compare the sizes of a tracer's tensors would specialise its graph
             shape = value.shape
             outline += value.dtype, len(shape)
             sizes += shape
@@ -100,6 +102,9 @@ class Habits:
             habit = self._habits[key] = Habit(owner)
             self.news += 1
         return habit
+
+    def __iter__(self) -> Iterator[Habit]:
+        return iter(self._habits.values())
 
     def only_repeats(self, habit: Habit) -> bool:
         """Count a call. True if it has been watched, and nothing has been new since the one before."""

@@ -20,7 +20,8 @@ _push = _native._push_on_torch_function_stack
 no_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native.DisableTorchFunction
 # Inside, nor does a dispatch mode, such as a counter of operations.
 no_dispatch_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native._DisableTorchDispatch
-_set_compiler = _native._dynamo.eval_frame.set_eval_frame
+_frames = _native._dynamo.eval_frame
+_set_compiler = _frames.set_eval_frame
 
 
 def uncompiled(function: F) -> F:
@@ -30,16 +31,16 @@ def uncompiled(function: F) -> F:
 
 
 @uncompiled
-def is_in_compiled_call() -> bool:
-    """Also in the parts that Python runs. Ask from an `uncompiled` function. torch 2.6's getter frees its result."""
+def _has_compiler() -> bool:
     compiler = _set_compiler(None)
     if compiler is not None:
         _set_compiler(compiler)
     return bool(compiler)
 
 
-def is_in_backward() -> bool:
-    return bool(_native._current_graph_task_id() != -1)
+# True also in the parts that Python runs; ask from an `uncompiled` function. An old torch's getter frees its result.
+is_in_compiled_call = _frames.get_eval_frame_callback if torch.__version__ >= "2.13" else _has_compiler
+backward_pass: Callable[[], int] = _native._current_graph_task_id  # -1 outside of one
 
 
 def insert(mode: TorchFunctionMode) -> None:

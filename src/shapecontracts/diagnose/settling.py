@@ -6,12 +6,13 @@ asks whether an operation's place is new. Within them, and from a training pass 
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 
 from ..contracts.observer import count_observers, set_observer
 from ..contracts.tracing import is_jit_tracing, run_while_tracing
@@ -21,7 +22,7 @@ from .fused import FUSED_FORWARDS, hide_from
 from .gates import STEP_GATES, current_listener, start_listening, stop_listening
 from .habits import Habit, Habits
 from .hindsight import refused_in_frames
-from .modes import insert, is_in_backward, is_in_compiled_call, no_modes, uncompiled, withdraw
+from .modes import backward_pass, insert, is_in_compiled_call, no_modes, uncompiled, withdraw
 from .operations import Op, op_of
 from .ranges import RangeWatcher
 from .records import Record
@@ -50,9 +51,11 @@ class SettlingWatcher(RangeWatcher):
         self.has_slept = False
         self.is_abandoned = False  # its block has ended on another thread, which can't reach this one's modes
         self.keeps_its_mode = False  # code has been compiled under it, and would be compiled again without
+        self._is_on = False
         self._habits = Habits()
         self._relays = Relays()
         self._known_layers: set[int] = set()
+        self._losses: set[int] = set()
         self._backwards = 0  # as far as they were watched
         self._depth = 0  # of calls, fetches and operations
 
@@ -60,10 +63,12 @@ class SettlingWatcher(RangeWatcher):
         start_listening(self)
         set_observer(self.names)
         count_observers(0 if self.is_asleep else 1)
-        insert(self)
+        self._is_on = True
+        self.arm()
 
     def stop(self) -> None:
         self.abandon()
+        self._is_on = False
         withdraw(self)
         set_observer(None)
         stop_listening(self)
@@ -78,28 +83,27 @@ class SettlingWatcher(RangeWatcher):
     def wake(self) -> None:
         """Leaves the mode to the caller, as torch holds it aside during an operation."""
         if self.is_asleep:
-            self.is_asleep = False
+            self.is_asleep, self.passing = False, ()
+            self._recall()
             count_observers(1)
 
     def _sleep(self) -> None:
-        if not self.is_asleep:
-            self.is_asleep = self.has_slept = self.records.has_gaps = True
-            self.names.forget_calls()
-            count_observers(-1)
+        self.is_asleep = self.has_slept = self.records.has_gaps = True
+        self.names.forget_calls()
+        count_observers(-1)
 
     def _pace(self, habit: Habit | None) -> None:
-        if habit is not None and self._habits.only_repeats(habit) and not self.is_full:
+        may_sleep = habit is not None and self._habits.only_repeats(habit) and not self.is_full
+        if may_sleep and not self.is_asleep:
             self._sleep()
-        elif self.is_asleep:
+        elif self.is_asleep and not may_sleep:
             self.wake()
             self.arm()
 
     def arm(self) -> None:
-        if current_listener() is self:  # else its block has ended in the middle of a call
+        self.passing = ()
+        if self._is_on:  # else its block has ended in the middle of a call
             insert(self)
-
-    def _disarm(self) -> bool:
-        return self.is_asleep and not self.keeps_its_mode and withdraw(self)
 
     @uncompiled
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -124,6 +128,7 @@ class SettlingWatcher(RangeWatcher):
         except BaseException as error:
             drop_relays(error)
             if self.is_asleep and self._depth == 1:
+                self._recall()
                 self.explain_operation(error, op_of(func), func, args, kwargs)
             raise
         finally:
@@ -139,6 +144,7 @@ class SettlingWatcher(RangeWatcher):
             attach_finding(error, as_late(finding) if self.has_slept else finding, self.adds_notes)
 
     def explain_in_hindsight(self, error: BaseException) -> None:
+        self._recall()
         self.explain(error, lambda: refused_in_frames(error, self.records, self.has_slept))
 
     @passed_over
@@ -147,7 +153,7 @@ class SettlingWatcher(RangeWatcher):
         if self.is_abandoned:
             self.stop()
             return call(module, *args, **kwargs)
-        habit = None if self._depth or is_in_backward() else self._begin_call(module, args, kwargs)
+        habit = None if self._depth or backward_pass() != -1 else self._begin_call(module, args, kwargs)
         if id(module) not in self._known_layers:
             self._meet(module)
         passing, was_armed = self.passing, False
@@ -169,14 +175,14 @@ class SettlingWatcher(RangeWatcher):
             self._depth -= 1
             self.passing = passing
         if habit is not None:
-            self._end_call(habit, args, result)
+            self._end_call(habit, module, args, result)
         elif was_armed:
             self.arm()
         return result
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Habit | None:
         """For a call that no other surrounds."""
-        if is_jit_tracing() or is_compiling():  # comparing their sizes would specialise the graph
+        if is_jit_tracing():  # sizes are tensors there
             self._pace(None)
             return None
         state, torchs = module.__dict__, sys._getframe(2)
@@ -194,14 +200,25 @@ class SettlingWatcher(RangeWatcher):
         habit.backwards = None if self.is_asleep else self._backwards
         return habit
 
-    def _end_call(self, habit: Habit, args: tuple[Any, ...], result: object) -> None:
+    def _end_call(self, habit: Habit, module: nn.Module, args: tuple[Any, ...], result: object) -> None:
         if not self.is_asleep:
             with no_modes():
                 habit.arguments, habit.result = tuple(map(self.records.get, args)), self.records.get(result)
             return
-        self._carry_over(habit.result, result)  # in case new code uses it, or its loss fails
+        # The result is noted in case new code uses it, or its loss fails. One that isn't trained on may yet be swapped.
+        if habit.is_trained and type(result) is Tensor:
+            habit.latest = weakref.ref(result)
+        else:
+            self._carry_over(habit.result, result)
         if self.keeps_its_mode or not habit.is_trained:
             self.arm()
+        elif id(module) not in self._losses:
+            self.passing = self._losses  # they go unseen, like the functions that they stand for
+
+    def _recall(self) -> None:
+        for habit in self._habits:
+            self._carry_over(habit.result, habit.latest and habit.latest())
+            habit.latest = None
 
     def _explain_unwatched_call(self, error: Exception, habit: Habit | None, args: tuple[Any, ...]) -> None:
         for record, argument in zip(habit.arguments if habit else (), args, strict=False):
@@ -219,7 +236,10 @@ class SettlingWatcher(RangeWatcher):
         """A layer that first runs in the middle of an unwatched call has the next step watched."""
         if len(self._known_layers) > _MOST_LAYERS:
             self._known_layers.clear()
+            self._losses.clear()
         self._known_layers.add(id(module))
+        if type(module).__module__ == "torch.nn.modules.loss":
+            self._losses.add(id(module))
         if self.is_asleep and module.__dict__.get("_parameters"):
             self._habits.news += 1
 
@@ -230,7 +250,8 @@ class SettlingWatcher(RangeWatcher):
             return fetch(fetcher, *args, **kwargs)
         habit = self._habits.of(type(fetcher.dataset), id(fetcher.dataset))
         self._pace(habit)
-        self._disarm()
+        if self.is_asleep and not self.keeps_its_mode:
+            withdraw(self)
         self._depth += 1
         try:
             batch = fetch(fetcher, *args, **kwargs)
@@ -244,7 +265,7 @@ class SettlingWatcher(RangeWatcher):
 
     @passed_over
     def zero_grad(self, zero_grad: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        was_armed = self._disarm()
+        was_armed = self.is_asleep and not self.keeps_its_mode and withdraw(self)
         try:
             return zero_grad(*args, **kwargs)
         finally:
@@ -253,7 +274,7 @@ class SettlingWatcher(RangeWatcher):
 
     def end_step(self, end_region: Callable[..., Any], /, *args: Any) -> Any:
         result = end_region(*args)
-        if not self._depth and not self.is_abandoned and not is_in_backward():
+        if not self._depth and not self.is_abandoned and backward_pass() == -1:
             if not self.is_asleep:  # a program with no module has only this to settle by
                 self._pace(self._habits.of(self))
             self.arm()
