@@ -1,16 +1,16 @@
 """Hands a thread's calls of modules, and of a few more of torch's methods, to the watcher that listens on it.
 
-Global forward hooks would slow every layer down, and change what torch.compile and export trace. A gate is a
-descriptor in the method's place, for as long as anyone listens. To all but a listened-to call, it gives the method.
+Global forward hooks would slow every layer down, and change what torch.compile and export trace. A gate puts a
+stand-in in the method's place, for as long as anyone listens.
 """
 
 import contextlib
-import dis
 import sys
 import threading
+import weakref
 from collections.abc import Container, Iterator
-from functools import partial
-from types import CodeType, FrameType, MethodType
+from functools import partial, wraps
+from types import CodeType, FunctionType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +21,7 @@ from torch.utils.data._utils import fetch
 
 from .builds import is_torchs, note_built
 from .modes import is_in_compiled_call, put_back, set_aside_down_to, uncompiled
+from .relays import passed_over
 
 
 class Listener(Protocol):
@@ -38,10 +39,35 @@ _this_thread = _ThisThread()
 
 
 class Gate:
+    """A method of torch's, whose calls by `caller` go to the listener's `handler`. Without one, all calls do."""
+
     def __init__(self, owner: type, name: str, handler: str, caller: CodeType | None = None) -> None:
-        """It lets through only what `caller` asks for, or else a method that is called at once, as in `a.b()`."""
-        self._owner, self._name, self._handler, self._caller = owner, name, handler, caller
-        self._method: Any = None
+        self.handler, self.caller = handler, caller
+        self._owner, self._name = owner, name
+        # A test's patch may put an earlier stand-in back, so each keeps the method that it was made for.
+        self._methods: weakref.WeakKeyDictionary[Any, FunctionType] = weakref.WeakKeyDictionary()
+        self._stand_in: Any = None  # used again, or compiled code that has met it would be compiled again
+
+    def open(self) -> None:
+        method = vars(self._owner)[self._name]
+        if type(method) is not FunctionType or method in self._methods:
+            return
+        if self._stand_in is None or self._methods[self._stand_in] is not method:
+            self._stand_in = _Descriptor(self, method) if self.caller else _wrapper(self, method)
+            self._methods[self._stand_in] = method
+        setattr(self._owner, self._name, self._stand_in)
+
+    def close(self) -> None:
+        present = vars(self._owner)[self._name]
+        if present in self._methods:  # else another tool has put its own method there
+            setattr(self._owner, self._name, self._methods[present])
+
+
+class _Descriptor:
+    """For a method that only torch calls. To all else, such as its compiler, it gives the method itself."""
+
+    def __init__(self, gate: Gate, method: FunctionType) -> None:
+        self._gate, self._method = gate, method
 
     @uncompiled
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -50,28 +76,24 @@ class Gate:
         if is_dynamo_compiling():
             return partial(self._method, instance)  # it can't trace the making of a method
         listener = _this_thread.listener
-        if listener is not None and id(instance) not in listener.passing and self in listener.gates:
-            frame = sys._getframe(1)
-            is_call = frame.f_code is self._caller if self._caller else _loads_a_method(frame)
-            if is_call and not is_in_compiled_call():
-                return partial(getattr(listener, self._handler), self._method, instance)
+        if listener is not None and id(instance) not in listener.passing:
+            gate = self._gate
+            if sys._getframe(1).f_code is gate.caller and gate in listener.gates and not is_in_compiled_call():
+                return partial(getattr(listener, gate.handler), self._method, instance)
         return MethodType(self._method, instance)
 
-    def open(self) -> None:
-        if vars(self._owner)[self._name] is not self:
-            self._method = vars(self._owner)[self._name]
-            setattr(self._owner, self._name, self)
 
-    def close(self) -> None:
-        if vars(self._owner)[self._name] is self:  # else another tool has put its own method there
-            setattr(self._owner, self._name, self._method)
+def _wrapper(gate: Gate, method: FunctionType) -> Any:
+    """For a public method, which people keep, inspect and mock."""
 
+    @passed_over
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        listener = None if is_dynamo_compiling() or is_in_compiled_call() else _this_thread.listener
+        if listener is None or gate not in listener.gates:
+            return method(*args, **kwargs)
+        return getattr(listener, gate.handler)(method, *args, **kwargs)
 
-def _loads_a_method(frame: FrameType) -> bool:
-    code, offset = frame.f_code.co_code, frame.f_lasti
-    if sys.version_info < (3, 12):
-        return code[offset] == dis.opmap["LOAD_METHOD"]
-    return code[offset] == dis.opmap["LOAD_ATTR"] and bool(code[offset + 1] & 1)
+    return wraps(method)(stand_in)
 
 
 # The optimizers' own hooks come too early: within a profiler's region, whose end is an operation too.
