@@ -5,13 +5,14 @@ torch enter its function twice. So an operation is called through relays: frames
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from torch.overrides import handle_torch_function
 
-from ..findings.frames import GENERATED_PREFIX
+from ..findings.frames import GENERATED_PREFIX, outward, user_frame
 from .modes import uncompiled
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,6 +37,11 @@ class Relays:
 
     def around(self, func: Any, frame: Any) -> tuple[Any, bool]:
         """The function as its callers would call it, and whether the nearest is new. `frame` has called the mode."""
+        if sys.gettrace() is not None and _is_debugging():  # a breakpoint would stop in the relays too
+            return func, self._relay_all(func, frame)[1]
+        return self._relay_all(func, frame)
+
+    def _relay_all(self, func: Any, frame: Any) -> tuple[Any, bool]:
         if frame.f_code is not _HANDS_TO_MODES:  # C++ always warns of the nearest frame
             return self._relayed(func, frame)
         frame = frame.f_back.f_back
@@ -58,7 +64,14 @@ class Relays:
                 self._codes.clear()
             relay = _RELAY.replace(co_filename=code.co_filename, co_firstlineno=frame.f_lineno or code.co_firstlineno)
             known = self._codes[key] = relay, code  # the code is kept, so that its id stays its own
+        if code.co_name == "__torch_function__" and (line := user_frame(outward(frame.f_back))) is not None:
+            is_new = self._relayed(func, line)[1]  # another mode hands every line's operations on from one place
         return functools.partial(FunctionType(known[0], frame.f_globals), func), is_new
+
+
+def _is_debugging() -> bool:
+    tracer = sys.gettrace()
+    return not type(getattr(tracer, "__self__", tracer)).__module__.startswith("coverage")
 
 
 def drop_relays(error: BaseException) -> None:
