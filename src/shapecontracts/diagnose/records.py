@@ -24,6 +24,7 @@ class Record(NamedTuple):
     scope: int = 0  # the call whose contract gave the names; names of different calls can't be compared
     suspicion: Any = None  # a warning to give if this tensor is reduced to a scalar
     over_batch: Any = None  # one to give if it is read as each sample's probabilities
+    is_unwatched: bool = False  # it shows as an input, but may have been made while nobody looked
 
 
 def extended(trail: tuple[Step, ...], step: Step) -> tuple[Step, ...]:
@@ -96,7 +97,7 @@ class Records:
         """The tensor's record, or that of an input if it hasn't been seen with this shape."""
         record, shape = self.get(tensor), tuple(tensor.shape)
         if record is None or record.shape != shape:
-            record = as_input(shape)
+            record = as_input(shape)._replace(is_unwatched=self.has_gaps)
             if shape[-1:] == (1,) and self._may_be_meant_as_a_column(tensor):
                 record = record._replace(kind="column")
             self.set(tensor, record)

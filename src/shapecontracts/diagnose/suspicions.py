@@ -43,6 +43,12 @@ def _is_in_categorical() -> bool:
     return any(frame.f_code is torch.distributions.Categorical.__init__.__code__ for frame in outward(sys._getframe(1)))
 
 
+def _may_be_related(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Where no history says whether a tensor is set against itself."""
+    are_both_computed = one.grad_fn is not None and other.grad_fn is not None
+    return are_both_computed or one.untyped_storage() is other.untyped_storage()
+
+
 def _has_one_output_for_good(case: Case) -> bool:
     """With `nn.Linear(d, 1)`. A number of experts or heads that is set to 1 makes a softmax idle, not wrong."""
     diagnosis = case.diagnosis()
@@ -82,9 +88,11 @@ class Suspicions:
             self._seen.add(case.site.place())
             self.pending.append(case._replace(severity="warning"))
 
-    def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record]) -> Case | None:
+    def at_broadcast(self, op: Op, args: Any, kwargs: Any, records: Sequence[Record], tensors: Any) -> Case | None:
         """For two tensors of different ranks. What it returns waits for a reduction."""
         small, large = sorted(records[:2], key=lambda record: len(record.shape))
+        if small.is_unwatched and _may_be_related(*tensors[:2]):
+            return None
         if small.scope and small.scope == large.scope and small.names != large.names[-len(small.names) :]:
             self.confirm(self._suspect(_names_misaligned, self._scene.operation(op, args, kwargs)))
         if len(small.shape) == 1 and large.shape == (*small.shape, 1) and large.kind != "column":
@@ -128,7 +136,7 @@ class Suspicions:
             after = tuple(result.shape)
             if source.kind == "attended" and silent.merges_heads_unmoved(source.shape, after):
                 rule = lambda operation: silent.merged_heads(operation.operands()[0], after)  # noqa: E731
-            elif silent.channels_moved(source.shape, after):
+            elif silent.channels_moved(source.shape, after) and not source.is_unwatched:
                 rule = lambda operation: silent.scrambled_image(operation.operands()[0], after)  # noqa: E731
         elif step.op in VIEWS and step.site and step.settings:
             if silent.cuts_across_samples(step.before, step.before_kind, step.settings) and self._locate():

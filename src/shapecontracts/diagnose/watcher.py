@@ -172,7 +172,7 @@ class Watcher(TorchFunctionMode):
         records, shape = [self.records.of(tensor) for tensor in tensors], tuple(result.shape)
         suspicion = None
         if len(records) > 1 and len(records[0].shape) != len(records[1].shape):
-            suspicion = self.suspicions.at_broadcast(op, args, kwargs, records)
+            suspicion = self.suspicions.at_broadcast(op, args, kwargs, records, tensors)
         whole = [record for record in records if record.shape == shape]
         if not whole:
             source = max(records, key=lambda record: len(record.shape))
