@@ -14,7 +14,7 @@ from ..contracts.declarations import forward_of
 from ..dims.expressions import Malformed, evaluate, parse_expression
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
-from ..findings.source import Function, definition_of, tree_of
+from ..findings.source import Function, definition_of, tree_of, written_function
 from ..rules.constructors import enclosing_transformer_layer, parameters_of, setting, shortest, torch_class
 from ..rules.operation import Layer
 from .variables import argument_of, assignments, calls_of
@@ -159,7 +159,7 @@ def _in_class(owner: nn.Module, parts: list[str], module: nn.Module) -> Site | N
 def _methods(cls: type) -> Iterator[tuple[str, Function]]:
     for base in cls.__mro__:
         for member in sorted(filter(inspect.isfunction, vars(base).values()), key=lambda f: f.__name__ != "__init__"):
-            code = inspect.unwrap(member).__code__
+            code = written_function(member).__code__
             if owner_of(code.co_filename) is Owner.USER and (function := definition_of(code)):
                 yield code.co_filename, function
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -26,10 +26,10 @@ class LayerCall(NamedTuple):
 
 
 class CallStack(list[LayerCall]):
-    def __init__(self, have_run: bool = False) -> None:
-        """`have_run`: the layers have been through many steps before the first call that is pushed here."""
+    def __init__(self, has_run_before: Callable[[nn.Module], bool] = lambda module: False) -> None:
+        """`has_run_before` tells of the calls that came before the first that is pushed here."""
         super().__init__()
-        self.have_run = have_run
+        self.has_run_before = has_run_before
         self._layers: dict[int, Layer] = {}
 
     def push(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LayerCall:
@@ -39,12 +39,16 @@ class CallStack(list[LayerCall]):
             if len(self._layers) > _MOST_LAYERS:
                 self._layers.clear()
             layer = self._layers[id(module)] = Layer(module, root)
-            layer.has_run = self.have_run
+            layer.has_run = self.has_run_before(module)
         is_own, library = is_torchs(module), self.library()
         if not is_own:
             library = (library or layer) if is_librarys(module) else None
         self.append(call := LayerCall(layer, module, args, kwargs, is_own, library))
         return call
+
+    def has_run(self, module: nn.Module) -> bool:
+        layer = self._layers.get(id(module))
+        return layer is not None and layer.module is module and layer.has_run
 
     def library(self) -> Layer | None:
         return self[-1].library if self else None
@@ -86,9 +90,9 @@ class CallStack(list[LayerCall]):
         return next((f"self.{name}" for name, value in stored if value is tensor), None)
 
     @classmethod
-    def from_frames(cls) -> "CallStack":
+    def from_frames(cls, watched: "CallStack | None") -> "CallStack":
         """The same, worked out after the fact."""
-        stack = cls()
+        stack = cls() if watched is None else cls(watched.has_run)
         for call in reversed(list(filter(None, map(module_call, outward(sys._getframe(1)))))):
             stack.push(*call)
         return stack

@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ _WATCHED_FIRST = 3  # a state that steps hand on may take a step or two to get i
 _FIRST_SPOT_CHECK, _LONGEST_UNWATCHED = 16, 256  # for what gives no sign of being new, such as a branch in `forward`
 _SIZES_OF_AN_AXIS = 3  # after this many, the axis is known to vary
 _DEEPEST, _MOST_ITEMS = 3, 16
-_MOST_HABITS, _MOST_OUTLINES = 1024, 64
+_MOST_HABITS, _MOST_OUTLINES, _MOST_FLEETING = 1024, 64, 3
 _HOLDERS = (tuple, list, dict)
 
 Form = tuple[list[Hashable], list[int]]  # of a call's values: all but the sizes, and the sizes
@@ -23,22 +24,9 @@ Form = tuple[list[Hashable], list[int]]  # of a call's values: all but the sizes
 class Habit:
     """The calls of one model, dataset or optimizer from one place."""
 
-    __slots__ = (
-        "_last",
-        "_sizes",
-        "arguments",
-        "backwards",
-        "calls",
-        "is_trained",
-        "latest",
-        "news",
-        "next_spot_check",
-        "owner",
-        "result",
-    )
-
-    def __init__(self, owner: object) -> None:
+    def __init__(self, owner: object, kind: Hashable) -> None:
         self.owner = weakref.ref(owner)
+        self.kind = kind
         self.calls = 0
         self.backwards: int | None = None  # how many backward passes had been watched at its last watched call
         self.is_trained = False  # one follows each call
@@ -92,15 +80,24 @@ def _read(values: Iterable[Any], outline: list[Hashable], sizes: list[int], dept
 class Habits:
     def __init__(self) -> None:
         self.news = 0  # counts all that has been new: places, shapes and layers
+        self._fleeting: Counter[Hashable] = Counter()  # for each class and place, the owners that had few calls
         self._habits: dict[Hashable, Habit] = {}
 
     def of(self, owner: object, *circumstances: Hashable) -> Habit:
-        habit = self._habits.get(key := (id(owner), circumstances))
-        if habit is None or habit.owner() is not owner:
-            if len(self._habits) > _MOST_HABITS:
-                self._habits.clear()
-            habit = self._habits[key] = Habit(owner)
-            self.news += 1
+        habit = self._habits.get((id(owner), circumstances))
+        return habit if habit is not None and habit.owner() is owner else self._new(owner, circumstances)
+
+    def _new(self, owner: object, circumstances: tuple[Hashable, ...]) -> Habit:
+        """Owners that come and go, such as a loss that is made at each step, share the habit of their class."""
+        if len(self._habits) > _MOST_HABITS:
+            self._habits.clear()
+            self._fleeting.clear()
+        kind = id(type(owner)), circumstances
+        if self._fleeting[kind] >= _MOST_FLEETING and not isinstance(owner, type):
+            return self.of(type(owner), *circumstances)
+        self._fleeting[kind] += 1
+        self.news += 1
+        habit = self._habits[id(owner), circumstances] = Habit(owner, kind)
         return habit
 
     def __iter__(self) -> Iterator[Habit]:
@@ -110,6 +107,8 @@ class Habits:
         """Count a call. True if it has been watched, and nothing has been new since the one before."""
         habit.calls += 1
         if habit.calls == habit.next_spot_check:
+            if habit.calls == _FIRST_SPOT_CHECK:
+                self._fleeting[habit.kind] -= 1
             habit.next_spot_check += min(habit.calls, _LONGEST_UNWATCHED)
             self.news += 1
         is_quiet, habit.news = habit.news == self.news, self.news

@@ -1,17 +1,17 @@
 """Explains an error that no watcher has seen being made, from what its frames still hold."""
 
+import dataclasses
 import dis
 import inspect
 import re
 from typing import Any
 
 from ..findings.candidates import Candidate
-from ..findings.drafts import UNWATCHED, as_late, proposing
+from ..findings.drafts import UNWATCHED, proposing
 from ..findings.finding import Finding, finding_at
 from ..findings.frames import Call, Owner, Stack, owner_of, stack_of
 from .calls import CallStack, module_call
 from .operations import op_of
-from .records import Records
 from .refusals import Scene, failing_site
 from .reporting import Case
 from .searching import users_site
@@ -20,14 +20,14 @@ _HAVE_OPERATIONS = ("torch.nn.functional", "torch.functional", "torch._tensor")
 _ABOUT_SHAPES = re.compile(r"size|shape|dim|type|tensor|channel|batch|device", re.IGNORECASE)
 
 
-def refused_in_frames(error: BaseException, records: Records, have_run: bool) -> Case | None:
+def refused_in_frames(error: BaseException, watched: Scene) -> Case | None:
     """For a layer, and for an operation that torch has written in Python. The operands of others are gone."""
     stack = stack_of(error)
     site = users_site(stack) or failing_site(error)
-    calls = CallStack(have_run)
+    calls = CallStack(watched.calls.has_run)
     for call in filter(None, (module_call(call.frame) for call in stack)):
         calls.push(*call)
-    scene = Scene(records, calls)
+    scene = Scene(watched.records, calls)
     if operation := _operation_in(stack):
         case = scene.refused_operation(op_of(operation[0]), *operation, site)
     else:
@@ -59,19 +59,20 @@ def _operation_in(stack: Stack) -> tuple[Any, tuple[Any, ...], dict[str, Any]] |
     return function, tuple(args), kwargs
 
 
-def unseen(error: Exception, stack: Stack, is_asleep: bool) -> Finding | None:
+def unseen(error: Exception, stack: Stack, has_slept: bool) -> Finding | None:
     """For an operation that may have failed over shapes while nobody looked. It stands if a replay finds no more."""
     site, homes = failing_site(error), [call.frame.f_globals.get("__name__") for call in stack]
     if site is None or not _is_torchs_refusal(error, stack[-1]):
         return None
     if "torch._dynamo.eval_frame" in homes:
         cause, remedy = "it is part of compiled code", "run it once with TORCH_COMPILE_DISABLE=1"
-    elif is_asleep and not any(call.frame.f_code.co_name == "__torch_function__" for call in stack):
+    elif has_slept and not any(call.frame.f_code.co_name == "__torch_function__" for call in stack):
         cause, remedy = "its step only repeated earlier ones", "use `run --full` or `explain(full=True)`"
     else:
         return None
     finding = finding_at(site.span(), UNWATCHED, f"this operation wasn't watched, as {cause}", severity="note")
-    return as_late(proposing(finding, [Candidate(f"if it is about shapes, {remedy}, to get the finding")]))
+    draft = proposing(finding, [Candidate(f"if it is about shapes, {remedy}, to get the finding")])
+    return dataclasses.replace(draft, is_late=True, numbers=frozenset(map(int, re.findall(r"\d+", str(error)))))
 
 
 def _is_torchs_refusal(error: Exception, innermost: Call) -> bool:

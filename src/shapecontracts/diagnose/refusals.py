@@ -185,7 +185,7 @@ def failing_site(error: BaseException) -> Site | None:
 def refusal_of(layer: nn.Module, args: tuple[Any, ...]) -> Finding | None:
     """Why one of our layers can't take these arguments, whether or not anything is being watched."""
     watcher = current_listener()
-    calls = CallStack.from_frames()
+    calls = CallStack.from_frames(watcher and watcher.calls)
     if not calls or calls[-1].module is not layer:  # its `forward` was called directly
         calls.push(layer, args, {})
     is_watched = watcher is not None and bool(watcher.calls) and watcher.calls[-1].module is layer

@@ -1,11 +1,12 @@
 """Turns a rule's diagnosis into a Finding: the steps to each shape, and the lines to look at."""
 
 import ast
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..dims.display import with_names
-from ..findings.drafts import proposing
+from ..findings.drafts import Draft, proposing
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
 from ..findings.sites import Site
 from ..findings.source import tree_of
@@ -40,10 +41,11 @@ class Case(NamedTuple):
             remedy = diagnosis.remedy or Remedy()
             fixes = with_suspects(self.rule, self.operation, diagnosis)
             diagnosis = diagnosis._replace(remedy=remedy._replace(fixes=tuple(fixes)))
-        return finding_of(diagnosis, self.site, self.severity)
+        layer, draft = self.operation.layer, finding_of(diagnosis, self.site, self.severity)
+        return dataclasses.replace(draft, is_first_call=layer is not None and not layer.has_run)
 
 
-def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Finding:
+def finding_of(diagnosis: Diagnosis, site: Site | None, severity: Severity = "error") -> Draft:
     remedy = diagnosis.remedy or Remedy()
     finding = finding_at(
         site.span() if site else NOWHERE,

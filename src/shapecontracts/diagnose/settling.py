@@ -19,7 +19,7 @@ from ..contracts.tracing import is_jit_tracing, run_while_tracing
 from ..findings.drafts import as_late
 from ..findings.finding import Finding, Place
 from .fused import FUSED_FORWARDS, hide_from
-from .gates import STEP_GATES, current_listener, start_listening, stop_listening
+from .gates import STEP_GATES, Gate, current_listener, start_listening, stop_listening
 from .habits import Habit, Habits
 from .hindsight import refused_in_frames
 from .modes import backward_pass, insert, is_in_compiled_call, no_modes, uncompiled, withdraw
@@ -40,8 +40,13 @@ def _note_compiled() -> None:
         watcher.keeps_its_mode = True
 
 
+def _owner_of_batches(fetcher: Any) -> object:
+    """A list can be a dataset too, but has no weak reference."""
+    return fetcher.dataset if type(fetcher.dataset).__weakrefoffset__ else type(fetcher.dataset)
+
+
 class SettlingWatcher(RangeWatcher):
-    gates = STEP_GATES
+    gates: tuple[Gate, ...] = STEP_GATES
 
     def __init__(self, warn: Callable[[Finding], None], seen: set[Place]) -> None:
         super().__init__(warn, seen=seen)
@@ -55,6 +60,7 @@ class SettlingWatcher(RangeWatcher):
         self._habits = Habits()
         self._relays = Relays()
         self._known_layers: set[int] = set()
+        self._expects_new_layers = False  # the running model is one of many that come and go
         self._losses: set[int] = set()
         self._backwards = 0  # as far as they were watched
         self._depth = 0  # of calls, fetches and operations
@@ -145,7 +151,7 @@ class SettlingWatcher(RangeWatcher):
 
     def explain_in_hindsight(self, error: BaseException) -> None:
         self._recall()
-        self.explain(error, lambda: refused_in_frames(error, self.records, self.has_slept))
+        self.explain(error, lambda: refused_in_frames(error, self.scene))
 
     @passed_over
     def call_layer(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -185,13 +191,12 @@ class SettlingWatcher(RangeWatcher):
         if is_jit_tracing():  # sizes are tensors there
             self._pace(None)
             return None
-        state, torchs = module.__dict__, sys._getframe(2)
-        is_stateless = not state.get("_modules") and not state.get("_parameters")  # such a one may be made at each step
-        owner = type(module) if is_stateless else module
+        torchs = sys._getframe(2)
         caller = torchs.f_back or torchs
         outer = caller.f_back or caller
         place = id(caller.f_code), caller.f_lasti, id(outer.f_code), outer.f_lasti
-        habit = self._habits.of(owner, place, state.get("training"), torch.is_grad_enabled())
+        habit = self._habits.of(module, place, module.__dict__.get("training"), torch.is_grad_enabled())
+        self._expects_new_layers = habit.owner() is not module
         if habit.is_new((args, kwargs) if kwargs else args):
             self._habits.news += 1
         if not self.is_asleep and habit.backwards is not None:
@@ -240,7 +245,7 @@ class SettlingWatcher(RangeWatcher):
         self._known_layers.add(id(module))
         if type(module).__module__ == "torch.nn.modules.loss":
             self._losses.add(id(module))
-        if self.is_asleep and module.__dict__.get("_parameters"):
+        if self.is_asleep and not self._expects_new_layers and module.__dict__.get("_parameters"):
             self._habits.news += 1
 
     @passed_over
@@ -248,7 +253,7 @@ class SettlingWatcher(RangeWatcher):
         __tracebackhide__ = True
         if self._depth or self.is_abandoned:
             return fetch(fetcher, *args, **kwargs)
-        habit = self._habits.of(type(fetcher.dataset), id(fetcher.dataset))
+        habit = self._habits.of(_owner_of_batches(fetcher))
         self._pace(habit)
         if self.is_asleep and not self.keeps_its_mode:
             withdraw(self)

@@ -48,7 +48,7 @@ def explain_uncaught(error: BaseException, watcher: SettlingWatcher) -> None:
     with guard(Place(__file__, 0), "this error", lambda _: None), no_modes():  # no fault may hide the user's error
         finding = _from_frames(error, stack, watcher.records) or finding
         if finding is None and is_refusal(error):
-            finding = unseen(error, stack, watcher.is_asleep)
+            finding = unseen(error, stack, watcher.has_slept)
         finding = finding and pipeline.with_last_batch(finding, stack)
     if finding is not None:
         attach_finding(error, tried(finding, stack), watcher.adds_notes)

@@ -22,6 +22,8 @@ class Draft(Finding):
     clash: tuple[int, int] | None = None  # the sizes that disagree, by which a trial knows the same failure
     batch: int | None = None  # the batch size that it has failed with
     is_late: bool = False  # steps have gone unwatched before it, so a replay may know more of its history
+    is_first_call: bool = False  # of the layer that has failed
+    numbers: frozenset[int] = frozenset()  # in torch's own message, by which a replay knows an unwatched failure
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Candidates point into code, so the plain record is what gets pickled."""

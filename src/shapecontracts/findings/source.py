@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import importlib.util
+import inspect
 import io
 import linecache
 import re
@@ -11,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Any
 
 from .finding import Place
 from .frames import place_of
@@ -49,6 +51,11 @@ def _parse(text: str) -> ast.Module | None:
         return parse_quietly(text)
     except (SyntaxError, ValueError, RecursionError):
         return None
+
+
+def written_function(function: Any) -> Any:
+    """The innermost Python function behind a decorated one. What that wraps may be no function at all."""
+    return inspect.unwrap(function, stop=lambda outer: not inspect.isfunction(getattr(outer, "__wrapped__", None)))
 
 
 def definition_of(code: CodeType) -> Function | None:

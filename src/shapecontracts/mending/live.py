@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 
 from ..diagnose.searching import users_calls
@@ -36,12 +36,26 @@ def mended(draft: Draft, stack: Stack) -> Finding:
         return untried(draft)
     faults: list[Finding] = []
     try:
-        # In a thread of its own, the checker is free of the program's modes, autocast and depth of stack.
-        with guard(Place(draft.path, draft.line), "the fix", faults.append), ThreadPoolExecutor(1) as apart:
-            return apart.submit(_mended, draft, stack).result()
+        with guard(Place(draft.path, draft.line), "the fix", faults.append):
+            return _in_a_thread(draft, stack)
     finally:
         _one_at_a_time.release()
     return dataclasses.replace(untried(draft), details=(*draft.details, faults[0].message, *faults[0].details))
+
+
+def _in_a_thread(draft: Draft, stack: Stack) -> Finding:
+    """Free of the program's modes, autocast and depth of stack. A pool would refuse once the main thread has ended."""
+    outcome: Future[Finding] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(_mended(draft, stack))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    return outcome.result()
 
 
 def _is_worth_a_trial(draft: Draft) -> bool:
@@ -53,9 +67,13 @@ def _is_worth_a_trial(draft: Draft) -> bool:
 
 def _mended(draft: Draft, stack: Stack) -> Finding:
     with installed.apart_from([os.getcwd()]), Bench(_project(stack), STEPS * Draft.patience).in_use() as bench:
+        if (
+            draft.rule == UNWATCHED and draft.is_late
+        ):  # a wider replay may not have the program's state, such as a cache
+            draft = _at_its_line(draft, stack, bench)
         widest: tuple[Scenario, Result] | None = None
         for scenario in scenarios_for(stack):
-            scenario.is_late = draft.is_late
+            scenario.has_run_long = draft.is_late and not draft.is_first_call
             try:
                 baseline = bench.run(scenario, bench.original, keeps_books=True)
             except UNREADABLE:  # the code has no source
@@ -68,8 +86,6 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
                 return with_ranked(draft, mender.rank(_candidates(draft, trouble)))
             if bench.steps_left <= 0 or _is_beyond_the_checker(draft):
                 break
-        if draft.rule == UNWATCHED and draft.is_late:
-            return untried(_at_its_line(draft, stack, bench))
         if widest is None or not any(own.is_proven for own in draft.candidates):
             return untried(draft)
         return with_ranked(draft, Mender(bench, *widest, None, None).rank(draft.candidates))
@@ -77,20 +93,18 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
 
 def _fuller(draft: Draft, trouble: Trouble) -> Draft:
     """The checker's finding, where it has seen more than the watcher."""
-    replayed = trouble.draft() if draft.is_late or draft.rule == UNWATCHED or trouble.is_in_last_batch else None
-    if replayed is None:
-        return draft
-    has_more_history = len(replayed.details) > len(draft.details)
-    return replayed if draft.rule == UNWATCHED or trouble.is_in_last_batch or has_more_history else draft
+    if draft.rule == UNWATCHED or trouble.is_in_last_batch:
+        return trouble.draft() or draft
+    replayed = trouble.draft() if draft.is_late else None
+    return replayed if replayed and len(replayed.details) > len(draft.details) else draft
 
 
 def _at_its_line(draft: Draft, stack: Stack, bench: Bench) -> Draft:
     for call in users_calls(stack)[-1:]:
-        scenario = FromLine(call)
-        scenario.is_late = True
         with contextlib.suppress(*UNREADABLE):
-            troubles = bench.run(scenario, bench.original).troubles
-            return next((_fuller(draft, own) for own in troubles if _is_that(own, draft)), draft)
+            for trouble in bench.run(FromLine(call), bench.original).troubles:
+                if trouble.place == (draft.path, draft.line) and (found := trouble.draft()):
+                    return dataclasses.replace(found, is_late=True)
     return draft
 
 
@@ -118,6 +132,8 @@ def _is_beyond_the_checker(draft: Draft) -> bool:
 
 
 def _is_that(trouble: Trouble, draft: Draft) -> bool:
+    if draft.numbers and trouble.clash not in (None, UNTOLD) and not draft.numbers.issuperset(trouble.clash or ()):
+        return False
     if draft.rule == UNWATCHED or draft.severity == "warning":  # the checker may already see an error there
         return trouble.place == (draft.path, draft.line)
     if trouble.rule != draft.rule or (draft.clash not in (None, UNTOLD) and trouble.clash != draft.clash):

@@ -56,7 +56,7 @@ class _Replay(Scenario, Aide):
     """`takes_other_shapes`: the program's value also stands in where the source gives another, as for a later batch."""
 
     is_of_a_real_run = True
-    is_late = False  # the program's layers have been through many steps
+    has_run_long = False  # the program's layers have been through many steps
 
     def __init__(self, path: str, users: Stack, drivers: Stack, takes_other_shapes: bool = True) -> None:
         super().__init__(path)
@@ -71,7 +71,7 @@ class _Replay(Scenario, Aide):
         self._witness, self._version = Witness(run, version, batch), version
         self._is_baseline = not version.contents and batch is None
         run.aides = [self, *run.aides]
-        run.watcher.calls.have_run = self.is_late
+        run.watcher.calls.has_run_before = lambda module: self.has_run_long
 
     def ignores_handlers(self, run: Run) -> bool:
         """The program has shown the error that it caught on its way, so that one is no probing."""
@@ -138,6 +138,8 @@ class _FromFrame(_Replay):
 
 class FromLine(_Replay):
     """The failing expression alone, with the values that its variables have. It is too little for a trial."""
+
+    has_run_long = True
 
     def __init__(self, call: Call) -> None:
         super().__init__(call.frame.f_code.co_filename, [call], [])

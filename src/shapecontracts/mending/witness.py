@@ -19,7 +19,7 @@ from ..findings.finding import Place
 from ..findings.frames import Owner, owner_of
 from ..findings.sites import Site
 from ..findings.source import Function as FunctionNode
-from ..findings.source import first_line
+from ..findings.source import first_line, written_function
 from ..rules.constructors import parameters_of, setting, torch_class
 from ..rules.operation import Layer
 from ..static import building
@@ -106,7 +106,7 @@ class Witness:
     def _definition(self, live: Any) -> Any:
         if isinstance(live, type) and (cls := self._class(live)):
             return cls
-        if isinstance(live, types.FunctionType) and (found := self.node_of(inspect.unwrap(live).__code__)):
+        if isinstance(live, types.FunctionType) and (found := self.node_of(written_function(live).__code__)):
             node, scope = found
             return self._run.define(node, self.enclosed(scope, _closed_over(live)))
         home, name = getattr(live, "__module__", None) or "", live.__name__
@@ -127,7 +127,7 @@ class Witness:
         return (node, self._run.scope_of(source)) if source and node else None
 
     def _class(self, live: type) -> Class | None:
-        methods = [inspect.unwrap(member) for member in vars(live).values() if inspect.isfunction(member)]
+        methods = [written_function(member) for member in vars(live).values() if inspect.isfunction(member)]
         for method in methods:
             if (found := self.node_of(method.__code__)) and (node := _owners(found[1].source.tree).get(found[0])):
                 return self._defined(node, found[1], _closed_over(*methods))
