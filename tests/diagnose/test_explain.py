@@ -1,6 +1,7 @@
 """`explain` changes nothing, keeps nothing, and never gets in the way."""
 
 import asyncio
+import bdb
 import contextlib
 import gc
 import io
@@ -9,6 +10,7 @@ import tracemalloc
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -20,8 +22,11 @@ from torch.utils.checkpoint import checkpoint
 import shapecontracts as sc
 from shapecontracts.contracts.modes import state
 from shapecontracts.diagnose import refusals, watcher
-from shapecontracts.diagnose.gates import Gate
 
+AS_IMPORTED = {
+    cls: {name: vars(cls)[name] for name in ("_call_impl", "zero_grad", "__exit__") if name in vars(cls)}
+    for cls in (nn.Module, torch.optim.Optimizer, torch.autograd.profiler.record_function)
+}
 SOURCE = """
 import torch
 from jaxtyping import Float
@@ -140,8 +145,8 @@ def test_a_silent_bug_warns_once_for_each_line():
 def assert_nothing_is_left():
     assert not torch.overrides.has_torch_function((z(1),))
     assert not state.observers
-    for cls in (nn.Module, nn.TransformerEncoder, torch.optim.Optimizer, torch.autograd.profiler.record_function):
-        assert not any(isinstance(member, Gate) for member in vars(cls).values())
+    for cls, members in AS_IMPORTED.items():
+        assert {name: vars(cls)[name] for name in members} == members
 
 
 def test_blocks_nest_and_leave_nothing_behind():
@@ -230,6 +235,43 @@ def test_the_history_goes_on_after_a_torchscript_module():
     scripted = torch.jit.trace(nn.Linear(2, 3), z(1, 2))
     with pytest.raises(RuntimeError, match=r"input +4 3\n +T +3 4"), sc.explain():
         nn.Linear(3, 1)(scripted(z(4, 2)).T)
+
+
+def test_a_patch_that_spans_blocks_is_undone(monkeypatch):
+    layer = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=1)
+    with sc.explain():
+        monkeypatch.setattr(torch.optim.Optimizer, "zero_grad", lambda self: None)
+    with sc.explain():
+        layer(z(1)).backward()
+        optimizer.zero_grad()
+    assert layer.bias.grad is not None
+    monkeypatch.undo()
+    with sc.explain():
+        optimizer.zero_grad()
+    assert layer.bias.grad is None
+    assert_nothing_is_left()
+
+
+def test_an_optimizer_can_be_mocked():
+    with sc.explain():
+        optimizer = mock.create_autospec(torch.optim.SGD, instance=True)
+        optimizer.zero_grad()
+    assert optimizer.zero_grad.call_count == 1
+
+
+def test_a_debugger_stops_once_on_a_line():
+    stops = []
+
+    class Debugger(bdb.Bdb):
+        def user_line(self, frame):
+            stops.extend([frame.f_code.co_name] if frame.f_code.co_filename == __file__ else [])
+
+    tracer = sys.gettrace()
+    with sc.explain():
+        Debugger().runcall(lambda: F.relu(torch.ones(1)))
+    sys.settrace(tracer)
+    assert stops == ["<lambda>"]
 
 
 def test_no_tensor_is_kept_alive_or_marked():

@@ -293,3 +293,80 @@ def test_a_short_last_batch_is_watched_from_the_loader_on():
                 notes += error.__notes__
     assert len(notes) == 1
     assert "transpose" in notes[0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, x: nn.Sequential(model, nn.ReLU())[:1](x),
+        lambda model, x: model(next(iter(DataLoader(TensorDataset(x), batch_size=2)))[0]),
+        lambda model, x: model(nn.Linear(4, 4)(x)),
+    ],
+)
+def test_objects_that_come_and_go_are_nothing_new(call):
+    model = Telltale()
+    with sc.explain():
+        for _ in range(60):
+            call(model, z(2, 4))
+    assert not any(model.watched[-5:])
+
+
+def test_each_model_of_a_sweep_is_watched_from_its_start():
+    models = [Telltale() for _ in range(6)]
+    with sc.explain():
+        for model in models:
+            train(model, [z(2, 4)] * 20)
+    assert all(model.watched[0] for model in models)
+
+
+def test_a_failure_is_explained_after_cleanup_code_has_woken_the_watcher(tmp_path):
+    module = program(tmp_path, loss="(scores @ torch.ones(4, 2) if late else scores).mean()")
+    with pytest.raises(RuntimeError, match="matmul-size"), sc.explain():
+        try:
+            module.main()
+        finally:
+            nn.Linear(2, 2)(z(2))
+
+
+def test_a_replay_reports_the_true_sizes_of_a_cache(tmp_path):
+    source = """
+        import torch
+        class Attention(torch.nn.Module):
+            keys = torch.zeros(0, 8)
+            def forward(self, x, mask):
+                self.keys = torch.cat([self.keys, x])
+                return x @ self.keys.T + mask
+        def main():
+            model = Attention()
+            for step in range(1, 50):
+                model(torch.zeros(1, 8), torch.zeros(step + (step > 40)))
+    """
+    assert "41 meets 42" in attached_finding(error_in(load(tmp_path, source), False)).message
+
+
+def test_a_layer_that_first_runs_in_an_unwatched_step_can_be_resized(tmp_path):
+    source = HEAD.format(**USUAL | {"data": "model.uses_extra = late"}).replace("nn.Linear(6, 1)", "nn.Linear(7, 6)")
+    assert "nn.Linear(6, 6)" in attached_finding(error_in(load(tmp_path, source), False)).fix
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_tensor_that_is_set_against_itself_after_the_loop_is_no_alarm(learns):
+    model = nn.Linear(4, 1)
+    with sc.explain(), torch.set_grad_enabled(learns):
+        for _ in range(30):
+            scores = model(z(8, 4))
+            flat = scores.view(-1)
+        assert (scores > flat).float().mean() == 0
+
+
+def test_an_image_that_got_its_axes_in_an_unwatched_step_is_no_alarm():
+    model = nn.Linear(4, 3 * 8 * 8)
+    with sc.explain():
+        for _ in range(30):
+            images = model(z(2, 4)).view(2, 3, 8, 8)
+        assert images.view(2, 8, 8, 3).shape == (2, 8, 8, 3)
+
+
+def test_new_code_is_seen_below_another_mode(tmp_path):
+    with pytest.warns(sc.ShapeWarning), sc.explain(), torch.device("cpu"):
+        program(tmp_path, after=ACCURACY).main()
