@@ -16,7 +16,7 @@ SIGNATURES = {
     "build": "(model, sample, *, dtype=None, training=False)",
     "contract": "(target=None, /, *, sizes=None, same_device=False, conf=None)",
     "expect": "(tensor, dims, **sizes)",
-    "explain": "()",
+    "explain": "(*, full=False)",
     "infer_in_features": "(model, sample, layer=None, *, dtype=None, training=False)",
     "install_import_hook": "(*packages)",
     "mode": "(name)",
