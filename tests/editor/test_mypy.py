@@ -60,10 +60,15 @@ def project(tmp_path, mypy_cache):
     return tmp_path
 
 
-def mypy(project, *options):
-    done = python("-m", "mypy", *options, cwd=project, check=False)
-    assert done.returncode < 2, done.stdout + done.stderr
+def output_of(project, tool, *options):
+    """A crash must not pass for a run that found no errors."""
+    done = python("-m", tool, *options, cwd=project, check=False)
+    assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done.stdout
+
+
+def mypy(project, *options):
+    return output_of(project, "mypy", *options)
 
 
 def errors(output):
@@ -93,12 +98,7 @@ def test_batch_mypy_follows_edits_elsewhere(project):
 
 @pytest.fixture
 def dmypy(project):
-    def run():
-        done = python("-m", "mypy.dmypy", "run", "--timeout", "120", "--", "main.py", cwd=project, check=False)
-        assert done.returncode < 2, done.stdout + done.stderr
-        return done.stdout
-
-    yield run
+    yield lambda: output_of(project, "mypy.dmypy", "run", "--timeout", "120", "--", "main.py")
     python("-m", "mypy.dmypy", "stop", cwd=project, check=False)
 
 
