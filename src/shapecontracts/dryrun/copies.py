@@ -1,6 +1,7 @@
 """Copies a model and all that it can reach, with other tensors in it, so that a run can't touch the original."""
 
 import collections
+import contextlib
 import copyreg
 import functools
 import sys
@@ -14,13 +15,13 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from ..diagnose.modes import no_modes
-from ..rules.fakes import fakes_paused
+from ..rules.fakes import fakes_paused, is_fake
 from . import wrappers
 from .bulk import Bulk
 from .deferred import DeferredDict, DeferredList
 from .layouts import Layout
 from .references import REFERENCES
-from .sharing import ATOMS, LibraryGlobals, has_librarys_recipe, is_unchanging
+from .sharing import ATOMS, LibraryGlobals, has_librarys_recipe, has_librarys_state, is_unchanging
 from .standins import Unsafe, Untouchable, is_standard_stream, stand_in_for
 
 T = TypeVar("T")
@@ -47,6 +48,7 @@ class Copier:
         self.bulk = bulk or Bulk(lends_arrays=True)
         self.library_globals = LibraryGlobals()
         self.layout_of: Callable[[type], Layout] = functools.cache(Layout)
+        self.copies_gradients = False
         self._convert = convert
         self._lazy_placement = lazy_placement
         self._twins: dict[int, Any] = {}
@@ -205,6 +207,9 @@ class Copier:
             base.update(twin, self._all(base.__iter__(original)))
         elif issubclass(layout.kind, nn.Module):
             wrappers.unwrap(twin)
+        elif has_librarys_state(layout.kind) and Untouchable in map(type, layout.fields_of(twin).values()):
+            with contextlib.suppress(Exception):
+                twin.__setstate__(self.value(original.__getstate__()))
 
     def _by_recipe(self, value: Any) -> Any:
         """An object that has to say itself how it is made, as some of its state is in C."""
@@ -252,9 +257,14 @@ class Copier:
             device, dtype = self._lazy_placement
             return uninitialized(tensor.requires_grad, device or tensor.device, dtype or tensor.dtype)
         twin = self._convert(tensor)
-        if isinstance(tensor, nn.Parameter):
+        kind = self.value(type(tensor))
+        if type(twin) is Tensor and kind is not Tensor and not is_fake(tensor):
+            twin = wrappers.as_kind(twin, kind, isinstance(tensor, nn.Parameter) and tensor.requires_grad)
+        elif isinstance(tensor, nn.Parameter):
             twin = nn.Parameter(twin, tensor.requires_grad)
         self.pair(tensor, twin)
+        if self.copies_gradients and tensor.is_leaf and tensor.requires_grad:
+            twin.requires_grad_().grad = self.value(tensor.grad)
         for name, item in list(vars(tensor).items()):
             if name not in vars(twin):
                 vars(twin)[name] = self.value(item)

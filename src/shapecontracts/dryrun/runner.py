@@ -106,6 +106,7 @@ def _attempt(
     while True:
         try:
             with isolated(model, fakes, terms.lends_arrays) as world:
+                world.copies_gradients = terms.takes_gradients
                 run = _prepared(model, inputs, training, make_probe, fakes, world)
                 run.probe.terms = terms
                 contextvars.copy_context().run(_call, run)

@@ -53,10 +53,19 @@ def is_unchanging(kind: type) -> bool:
 
 def has_librarys_recipe(kind: type) -> bool:
     """A library that says how to pickle a class, as pandas does, knows which of its fields are only caches."""
-    recipe = getattr(kind.__reduce__, "__code__", None)
-    is_librarys = recipe is not None and owner_of(recipe.co_filename) is Owner.LIBRARY
+    return _is_librarys_method(kind, "__reduce__") and not hasattr(kind, "__del__") and not issubclass(kind, nn.Module)
+
+
+def has_librarys_state(kind: type) -> bool:
+    """It may know how to make again a field that can't be copied, as PIL does an image's pixels."""
+    return _is_librarys_method(kind, "__setstate__")
+
+
+def _is_librarys_method(kind: type, name: str) -> bool:
+    """It knows nothing of the fields of a user's subclass."""
+    code = getattr(getattr(kind, name, None), "__code__", None)
     is_subclassed = is_users_module(sys.modules.get(kind.__module__))
-    return is_librarys and not is_subclassed and not hasattr(kind, "__del__") and not issubclass(kind, nn.Module)
+    return code is not None and owner_of(code.co_filename) is Owner.LIBRARY and not is_subclassed
 
 
 def is_users_module(module: object) -> bool:

@@ -40,6 +40,7 @@ class World(Copier):
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._undo: contextlib.ExitStack | None = None
         self._codes: list[types.CodeType] = []
+        self._threads: list[threading.Thread] = []
 
     def is_running(self) -> bool:
         return self._undo is not None
@@ -47,18 +48,31 @@ class World(Copier):
     @contextlib.contextmanager
     def entered(self) -> Iterator[contextlib.ExitStack]:
         """Copy and run in here."""
-        threads = set(threading.enumerate())
         with contextlib.ExitStack() as undo, switched_to(self.value):
             self._undo = undo
             try:
                 for hooks in wrappers.global_hook_tables():
                     for key in list(hooks):
                         switch(hooks, key, undo)
+                self._adopt_new_threads(undo)
                 yield undo
             finally:
                 self._undo = None
-                if threads.issuperset(threading.enumerate()):  # else one that the model started may still need copies
+                if not any(thread.is_alive() for thread in self._threads):  # or they may still need copies
                     self.close()
+
+    def _adopt_new_threads(self, undo: contextlib.ExitStack) -> None:
+        """A thread that the run starts is a part of it."""
+        start = vars(threading.Thread)["start"]
+
+        def start_inside(thread: Any) -> None:
+            self._threads.append(thread)
+            thread.run = switched_to(self.value)(thread.run)
+            start(thread)
+
+        if not is_switch(start):  # else an enclosing run adopts them
+            self.pair(start, start_inside)
+            switch(threading.Thread, "start", undo)
 
     def globals_for(self, function: types.FunctionType) -> dict[str, Any]:
         if not is_users_function(function) and not is_contract_wrapper(function):

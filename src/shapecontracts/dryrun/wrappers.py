@@ -26,6 +26,11 @@ def unwrap(twin: nn.Module) -> None:
         vars(twin)["forward"] = lambda *args, **kwargs: twin.module(*args, **kwargs)
 
 
+def as_kind(tensor: torch.Tensor, kind: type, requires_grad: bool) -> torch.Tensor:
+    """Without the subclass's constructor, whose arguments are its own."""
+    return _NATIVE.TensorBase._make_subclass(kind, tensor, requires_grad)  # type: ignore[no-any-return]
+
+
 def is_scripted(kind: type) -> bool:
     return issubclass(kind, torch.jit._script.RecursiveScriptModule)
 
