@@ -9,6 +9,7 @@ from helpers import DEVICES, refused, z
 from torch import nn
 
 import shapecontracts as sc
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 
 IMAGE = (2, 3, 8, 8)
 
@@ -162,6 +163,8 @@ class Mixed(nn.Module):
         return self.attention(x, x, x, need_weights=False)[0]
 
 
+# Where the compiler can't trace the checks, they step aside with a warning, and the results must be the same.
+@pytest.mark.filterwarnings(*([] if CAN_COMPILE_CHECKS else ["ignore:.*not checked in compiled code"]))
 def test_a_built_model_goes_everywhere():
     model, x = sc.build(Mixed(), IMAGE).eval(), torch.randn(IMAGE)
     torch.save(model.state_dict(), saved := io.BytesIO())

@@ -61,7 +61,8 @@ def sized_twin(layer: nn.Module, sizing: Sizing, device: Any, dtype: torch.dtype
 
     twin: Any = Copier(placed, lazy_placement=(device, dtype)).model(layer)
     twin.initialize_parameters(*sizing.args, **sizing.kwargs)
-    for name in ("in_channels", "num_features"):  # torch leaves them at 0 if the weights came from a state_dict
+    # torch leaves them at 0 if the weights came from a state_dict.
+    for name in ("in_features", "in_channels", "num_features"):
         if getattr(twin, name, None) == 0:
             setattr(twin, name, sizing.size)
     sized: nn.Module = twin
