@@ -18,6 +18,7 @@ from torch import Tensor
 
 import shapecontracts as sc
 from shapecontracts.contracts.modes import state
+from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 from shapecontracts.dims.expressions import evaluate
 from shapecontracts.dims.notation import parse_dims
 
@@ -150,7 +151,8 @@ def test_the_generated_checks_never_change_the_verdict(trees):
         with general_path_only():
             verdict = passes(function, x, y, 2, result)
         assert passes(function, x, y, 2, result) == verdict
-        assert passes(as_compiled, x, y, 2, result) == verdict
+        # An older torch.compile can't trace the checks, so there the compiled variant lets everything through.
+        assert passes(as_compiled, x, y, 2, result) == (verdict or not CAN_COMPILE_CHECKS)
 
 
 FAST_FORMS = {
