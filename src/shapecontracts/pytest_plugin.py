@@ -78,9 +78,9 @@ def _untold_findings(error: BaseException) -> list[Finding]:
 
 
 def _report_warning(item: pytest.Item, finding: Finding) -> None:
-    from .findings.errors import ShapeWarning, as_warning, warn
+    from .findings.errors import ShapeWarning, as_warning, is_named_in_a_filter, warn
 
-    if any(category is ShapeWarning for _, _, category, _, _ in warnings.filters):  # the project has said what it wants
+    if is_named_in_a_filter():
         warn(finding)
         return
     message = warnings.WarningMessage(as_warning(finding), ShapeWarning, finding.path, finding.line)

@@ -100,3 +100,17 @@ def test_full_watches_what_a_settled_run_passes_over(tmp_path):
     write(tmp_path / "once.py", source)
     assert run(tmp_path, "once.py").returncode == 0
     assert run(tmp_path, "--full", "once.py").stderr.startswith("once.py:4: warning: ")
+
+
+def test_a_wrong_hint_on_an_assignment_stops_no_program_that_makes_warnings_errors(tmp_path):
+    source = """
+        import torch, warnings
+        from jaxtyping import Float
+        warnings.simplefilter("error")
+        x: Float[torch.Tensor, "2 3"] = torch.ones(3, 2)
+        print("done")
+    """
+    write(tmp_path / "strict.py", source)
+    done = run(tmp_path, "strict.py")
+    assert (done.returncode, done.stdout) == (1, "done\n")
+    assert done.stderr.startswith("strict.py:4: warning: ")

@@ -7,6 +7,7 @@ import inspect
 import json
 import re
 import sys
+import warnings
 from collections.abc import Collection, Mapping
 from types import FrameType
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from torch.nn.parameter import is_lazy
 from ..dims.expressions import leaves
 from ..dims.matching import Given, Span
 from ..dims.notation import Axis
-from ..findings.errors import ContractError, ShapeWarning, warn
+from ..findings.errors import ContractError, ShapeWarning, is_named_in_a_filter, warn
 from ..findings.faults import guard
 from ..findings.finding import Finding, finding_at
 from ..findings.frames import place_of
@@ -130,7 +131,7 @@ class _Line:
             elif len(variables := _variables_in(frame, check.variables)) == len(check.variables):
                 sizes = check.accept(known, value, *variables.values())
         if sizes is None:
-            sizes = self._decide(value, frame, bound or {})
+            sizes = self._decide_and_go_on(value, frame, bound or {})
         if bound is not None:
             bound[self.assignment.line] = sizes
 
@@ -169,6 +170,16 @@ class _Line:
         wanted = [name for name in self._check.plan.names if name in plan.names and (name in vouched or plan.sizes)]
         variables = dict(zip(plan.names, EnclosingCall(wrapper).wrapping.size_variables, strict=False))
         return [(name, variables.get(name, "")) for name in wanted]
+
+    def _decide_and_go_on(self, value: Any, frame: FrameType, bound: Bound) -> Sizes:
+        """A program that makes all warnings errors ran before we came, and must still run."""
+        try:
+            return self._decide(value, frame, bound)
+        except ShapeWarning as warning:
+            if is_named_in_a_filter():
+                raise
+            warnings.showwarning(warning, ShapeWarning, *place_of(frame))
+            return {}
 
     def _decide(self, value: Any, frame: FrameType, bound: Bound) -> Sizes:
         """Reads the hint afresh, so that a name in it that has changed gives no false alarm."""

@@ -89,6 +89,11 @@ def as_warning(finding: Finding) -> ShapeWarning:
     return ShapeWarning(dataclasses.replace(_tried_once(finding), severity="warning"))
 
 
+def is_named_in_a_filter() -> bool:
+    """Whether the program has said what it wants of our warnings, as opposed to warnings in general."""
+    return any(category is ShapeWarning for _, _, category, _, _ in warnings.filters)
+
+
 def warn(finding: Finding) -> None:
     """Issue a finding as a ShapeWarning at its own line."""
     if len(_already_shown) > _MOST_REMEMBERED:  # Python remembers each distinct text, and ours hold sizes
