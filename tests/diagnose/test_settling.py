@@ -370,3 +370,27 @@ def test_an_image_that_got_its_axes_in_an_unwatched_step_is_no_alarm():
 def test_new_code_is_seen_below_another_mode(tmp_path):
     with pytest.warns(sc.ShapeWarning), sc.explain(), torch.device("cpu"):
         program(tmp_path, after=ACCURACY).main()
+
+
+def test_with_nothing_worth_watching_ahead_no_operation_is_seen():
+    model, seen = nn.Linear(4, 3), []
+    with sc.explain():
+        for _ in range(30):
+            seen.append(has_torch_function((model(z(2, 4)).sum(),)))
+    assert (seen[0], seen[-1]) == (True, False)
+
+
+def test_new_lines_are_looked_for_in_the_functions_that_the_code_names(tmp_path):
+    helper = load(tmp_path, f"def report(scores, labels):\n    return {ACCURACY}")
+    module = program(tmp_path, after="metrics.report(scores, labels)")
+    module.metrics = helper
+    with pytest.warns(sc.ShapeWarning), sc.explain():
+        module.main()
+
+
+def test_a_block_that_is_used_again_looks_for_new_lines_again():
+    block = sc.explain()
+    with block:
+        train(Telltale(), [z(2, 4)] * 30)
+    with pytest.warns(sc.ShapeWarning), block:
+        (z(4, 1) - z(4)).mean()

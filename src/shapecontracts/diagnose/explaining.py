@@ -2,14 +2,16 @@
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
 
 from ..findings.errors import ContractError, warn
 from ..findings.finding import Finding, Place
 from .gates import current_listener
+from .lookahead import Opening
 from .relays import passed_over
 from .settling import SettlingWatcher
 from .tracebacks import explain_uncaught
@@ -26,9 +28,9 @@ class _Shift:
         self.thread = threading.current_thread()
         self.blocks: list[Explaining] = []
 
-    def open(self, block: "Explaining") -> None:
+    def open(self, block: "Explaining", opener: FrameType) -> None:
         if not self.blocks:
-            self.watcher.start()
+            self.watcher.start(Opening(id(opener), opener.f_code, opener.f_lineno))
         self.blocks.append(block)
         self._follow_blocks()
         if block.is_full and self.watcher.is_asleep:
@@ -77,7 +79,7 @@ class Explaining:
         is_in_dry_run = listener is not None and not isinstance(listener, SettlingWatcher)  # which sees everything
         shift = None if is_in_dry_run else _this_thread.shift
         if shift is not None:
-            shift.open(self)
+            shift.open(self, sys._getframe(1))
         self._open.append(shift)
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:

@@ -17,7 +17,8 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as global_hooks
-from torch.utils.data._utils import fetch
+from torch.utils.data import dataloader
+from torch.utils.data._utils import fetch, worker
 
 from .builds import is_torchs, note_built
 from .modes import is_in_compiled_call, put_back, set_aside_down_to, uncompiled
@@ -102,8 +103,12 @@ _STEPS_AN_OPTIMIZER = torch.optim.Optimizer.profile_hook_step(print).__code__
 LAYER_GATES = (Gate(nn.Module, "_call_impl", "call_layer", nn.Module._wrapped_call_impl.__code__),)
 STEP_GATES = (
     *LAYER_GATES,
-    Gate(fetch._MapDatasetFetcher, "fetch", "fetch"),
-    Gate(fetch._IterableDatasetFetcher, "fetch", "fetch"),
+    Gate(dataloader._BaseDataLoaderIter, "__next__", "load_batch"),
+    Gate(fetch._MapDatasetFetcher, "fetch", "load_batch", worker._worker_loop.__code__),
+    Gate(fetch._IterableDatasetFetcher, "fetch", "load_batch", worker._worker_loop.__code__),
+)
+TRIPWIRE_GATES = (
+    *STEP_GATES,
     Gate(torch.autograd.profiler.record_function, "__exit__", "end_step", _STEPS_AN_OPTIMIZER),
     Gate(torch.optim.Optimizer, "zero_grad", "zero_grad"),
     Gate(nn.Module, "zero_grad", "zero_grad"),
@@ -112,6 +117,11 @@ STEP_GATES = (
 _installing = threading.Lock()
 _listening: list[tuple[threading.Thread, Listener]] = []
 _handles: list[Any] = []
+
+
+def dataset_of(source: Any) -> object:
+    """That of a loader's iterator, or of a worker's fetcher."""
+    return source._dataset if isinstance(source, dataloader._BaseDataLoaderIter) else source.dataset
 
 
 def current_listener() -> Any:
@@ -124,17 +134,31 @@ def start_listening(listener: Listener) -> None:
             _handles.append(global_hooks.register_module_parameter_registration_hook(_on_new_tensor))
             _handles.append(global_hooks.register_module_buffer_registration_hook(_on_new_tensor))
         _listening.append((threading.current_thread(), listener))
-        for gate in listener.gates:
-            gate.open()
+        _settle_gates()
     _this_thread.listener = listener
+
+
+def listen_at(listener: Listener, gates: tuple[Gate, ...]) -> None:
+    if gates is not listener.gates:
+        with _installing:
+            listener.gates = gates
+            _settle_gates()
+
+
+def _settle_gates() -> None:
+    wanted = {gate for _, listener in _listening for gate in listener.gates}
+    for gate in TRIPWIRE_GATES:
+        if gate in wanted:
+            gate.open()
+        else:
+            gate.close()
 
 
 def stop_listening(listener: Listener, before: Listener | None = None) -> None:
     _this_thread.listener = before
     with _installing:
         _listening[:] = [(thread, other) for thread, other in _listening if other is not listener and thread.is_alive()]
-        for gate in set(STEP_GATES).difference(*(other.gates for _, other in _listening)):
-            gate.close()
+        _settle_gates()
         while _handles and not _listening:
             _handles.pop().remove()
 

@@ -13,8 +13,8 @@ from ..contracts.tracing import skip_frame
 F = TypeVar("F", bound=Callable[..., Any])
 
 _native: Any = torch._C
-_count, _pop = _native._len_torch_function_stack, _native._pop_torch_function_stack
-_push = _native._push_on_torch_function_stack
+_push, _pop = _native._push_on_torch_function_stack, _native._pop_torch_function_stack
+count_modes: Callable[[], int] = _native._len_torch_function_stack
 
 # Inside, no function mode sees what we ask of tensors.
 no_modes: Callable[[], contextlib.AbstractContextManager[object]] = _native.DisableTorchFunction
@@ -45,7 +45,7 @@ backward_pass: Callable[[], int] = _native._current_graph_task_id  # -1 outside 
 
 def insert(mode: TorchFunctionMode) -> None:
     """Below the program's own modes, each of which pops the top one when it ends. A default device must stay lowest."""
-    if not _count():
+    if not count_modes():
         _push(mode)
         return
     stack = [other for other in _emptied() if other is not mode]
@@ -60,10 +60,10 @@ def _is_default_device(mode: object) -> bool:
 
 def withdraw(mode: TorchFunctionMode) -> bool:
     """Take it off the stack, wherever it is. False if it wasn't there."""
-    if not _count():
+    if not count_modes():
         return False
     top = _pop()
-    was_below = bool(_count()) and withdraw(mode)
+    was_below = bool(count_modes()) and withdraw(mode)
     if top is not mode:
         _push(top)
     return was_below or top is mode
@@ -85,6 +85,6 @@ def put_back(modes: list[TorchFunctionMode]) -> None:
 def _emptied() -> list[Any]:
     """Lowest first."""
     stack: list[Any] = []
-    while _count():
+    while count_modes():
         stack.insert(0, _pop())
     return stack

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from torch.overrides import handle_torch_function
 
+from ..findings.finding import Place
 from ..findings.frames import GENERATED_PREFIX, outward, user_frame
 from .modes import uncompiled
 
@@ -34,12 +35,17 @@ def passed_over(function: F) -> F:
 class Relays:
     def __init__(self) -> None:
         self._codes: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
+        self.lines: set[Place] = set()  # on which an operation has been seen
+        self.ready: dict[tuple[int, int], Any] = {}  # by the id of a code and its offset, where one relay is enough
 
     def around(self, func: Any, frame: Any) -> tuple[Any, bool]:
         """The function as its callers would call it, and whether the nearest is new. `frame` has called the mode."""
         if sys.gettrace() is not None and _is_debugging():  # a breakpoint would stop in the relays too
             return func, self._relay_all(func, frame)[1]
-        return self._relay_all(func, frame)
+        relayed, is_new = self._relay_all(func, frame)
+        if frame.f_code is not _HANDS_TO_MODES and frame.f_code.co_name != "__torch_function__":
+            self.ready[id(frame.f_code), frame.f_lasti] = relayed.func
+        return relayed, is_new
 
     def _relay_all(self, func: Any, frame: Any) -> tuple[Any, bool]:
         if frame.f_code is not _HANDS_TO_MODES:  # C++ always warns of the nearest frame
@@ -62,8 +68,11 @@ class Relays:
         if known is None:
             if len(self._codes) > _MOST_PLACES:
                 self._codes.clear()
+                self.ready.clear()
+                self.lines.clear()
             relay = _RELAY.replace(co_filename=code.co_filename, co_firstlineno=frame.f_lineno or code.co_firstlineno)
             known = self._codes[key] = relay, code  # the code is kept, so that its id stays its own
+            self.lines.add(Place(relay.co_filename, relay.co_firstlineno))
         if code.co_name == "__torch_function__" and (line := user_frame(outward(frame.f_back))) is not None:
             is_new = self._relayed(func, line)[1]  # another mode hands every line's operations on from one place
         return functools.partial(FunctionType(known[0], frame.f_globals), func), is_new

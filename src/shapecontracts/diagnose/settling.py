@@ -1,13 +1,16 @@
 """The watcher of a running program. It follows a step while that is new, and sleeps while steps only repeat.
 
-Asleep, it sees each call of a model and each batch, by its gates. Between those, its mode is a tripwire, which only
-asks whether an operation's place is new. Within them, and from a training pass to its optimizer's end, it is off.
+Asleep, it sees each call of a model and each batch, by its gates. While the code ahead has lines worth watching, its
+mode is a tripwire between those, which only asks whether an operation's place is new. Within them, and from a training
+pass to its optimizer's end, the mode is off.
 """
 
+import contextlib
 import functools
 import sys
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import torch
@@ -19,10 +22,20 @@ from ..contracts.tracing import is_jit_tracing, run_while_tracing
 from ..findings.drafts import as_late
 from ..findings.finding import Finding, Place
 from .fused import FUSED_FORWARDS, hide_from
-from .gates import STEP_GATES, Gate, current_listener, start_listening, stop_listening
+from .gates import (
+    STEP_GATES,
+    TRIPWIRE_GATES,
+    Gate,
+    current_listener,
+    dataset_of,
+    listen_at,
+    start_listening,
+    stop_listening,
+)
 from .habits import Habit, Habits
 from .hindsight import refused_in_frames
-from .modes import backward_pass, insert, is_in_compiled_call, no_modes, uncompiled, withdraw
+from .lookahead import Opening, has_unwatched_lines
+from .modes import backward_pass, count_modes, insert, is_in_compiled_call, no_modes, uncompiled, withdraw
 from .operations import Op, op_of
 from .ranges import RangeWatcher
 from .records import Record
@@ -40,13 +53,8 @@ def _note_compiled() -> None:
         watcher.keeps_its_mode = True
 
 
-def _owner_of_batches(fetcher: Any) -> object:
-    """A list can be a dataset too, but has no weak reference."""
-    return fetcher.dataset if type(fetcher.dataset).__weakrefoffset__ else type(fetcher.dataset)
-
-
 class SettlingWatcher(RangeWatcher):
-    gates: tuple[Gate, ...] = STEP_GATES
+    gates: tuple[Gate, ...] = TRIPWIRE_GATES
 
     def __init__(self, warn: Callable[[Finding], None], seen: set[Place]) -> None:
         super().__init__(warn, seen=seen)
@@ -56,6 +64,7 @@ class SettlingWatcher(RangeWatcher):
         self.has_slept = False
         self.is_abandoned = False  # its block has ended on another thread, which can't reach this one's modes
         self.keeps_its_mode = False  # code has been compiled under it, and would be compiled again without
+        self._has_tripwire = True
         self._is_on = False
         self._habits = Habits()
         self._relays = Relays()
@@ -65,7 +74,8 @@ class SettlingWatcher(RangeWatcher):
         self._backwards = 0  # as far as they were watched
         self._depth = 0  # of calls, fetches and operations
 
-    def start(self) -> None:
+    def start(self, opening: Opening) -> None:
+        self._opening, self._has_tripwire, self.gates = opening, True, TRIPWIRE_GATES
         start_listening(self)
         set_observer(self.names)
         count_observers(0 if self.is_asleep else 1)
@@ -79,6 +89,7 @@ class SettlingWatcher(RangeWatcher):
         set_observer(None)
         stop_listening(self)
         self.calls.clear()
+        self._relays.ready.clear()  # they hold the program's globals
         self.is_abandoned = False
 
     def abandon(self) -> None:
@@ -97,6 +108,16 @@ class SettlingWatcher(RangeWatcher):
         self.is_asleep = self.has_slept = self.records.has_gaps = True
         self.names.forget_calls()
         count_observers(-1)
+        has_only_its_mode = self.keeps_its_mode or not self._known_layers
+        self._has_tripwire = has_only_its_mode or self._expects_new_lines()
+        listen_at(self, TRIPWIRE_GATES if self._has_tripwire else STEP_GATES)
+        if not self.keeps_its_mode:
+            withdraw(self)
+
+    def _expects_new_lines(self) -> bool:
+        with contextlib.suppress(Exception):  # no fault of ours may stop the program
+            return has_unwatched_lines(sys._getframe(1), self._opening, self._relays.lines)
+        return True
 
     def _pace(self, habit: Habit | None) -> None:
         may_sleep = habit is not None and self._habits.only_repeats(habit) and not self.is_full
@@ -108,7 +129,7 @@ class SettlingWatcher(RangeWatcher):
 
     def arm(self) -> None:
         self.passing = ()
-        if self._is_on:  # else its block has ended in the middle of a call
+        if self._is_on and (self._has_tripwire or not self.is_asleep):  # its block may end in the middle of a call
             insert(self)
 
     @uncompiled
@@ -123,13 +144,12 @@ class SettlingWatcher(RangeWatcher):
         caller = sys._getframe(1)
         if id(caller.f_code) in FUSED_FORWARDS:
             hide_from(caller, self)
-        relayed, is_new = self._relays.around(func, caller)
-        if is_new:
-            self._habits.news += 1
-            if not self._depth:
-                self.wake()
+        relay = self._relays.ready.get((id(caller.f_code), caller.f_lasti)) if self.is_asleep else None
+        relayed: Any = self._meet_operation(func, caller) if relay is None else None
         self._depth += 1
         try:
+            if relay is not None:
+                return relay(func, *args, **kwargs)
             return relayed(*args, **kwargs) if self.is_asleep else self.watch(op_of(func), relayed, args, kwargs)
         except BaseException as error:
             drop_relays(error)
@@ -139,6 +159,14 @@ class SettlingWatcher(RangeWatcher):
             raise
         finally:
             self._depth -= 1
+
+    def _meet_operation(self, func: Any, caller: FrameType) -> Any:
+        relayed, is_new = self._relays.around(func, caller)
+        if is_new:
+            self._habits.news += 1
+            if not self._depth:
+                self.wake()
+        return relayed
 
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
@@ -159,12 +187,13 @@ class SettlingWatcher(RangeWatcher):
         if self.is_abandoned:
             self.stop()
             return call(module, *args, **kwargs)
+        was_armed = self.is_asleep and not self.keeps_its_mode and withdraw(self)
         habit = None if self._depth or backward_pass() != -1 else self._begin_call(module, args, kwargs)
         if id(module) not in self._known_layers:
             self._meet(module)
-        passing, was_armed = self.passing, False
+        passing = self.passing
         if self.is_asleep and not self.keeps_its_mode:
-            self.passing, was_armed = self._known_layers, withdraw(self)
+            self.passing = self._known_layers
         elif self.is_asleep and runs_differently_under_a_mode(module):
             was_armed = withdraw(self)
         self._depth += 1
@@ -181,6 +210,7 @@ class SettlingWatcher(RangeWatcher):
             self._depth -= 1
             self.passing = passing
         if habit is not None:
+            self._expects_new_layers = False
             self._end_call(habit, module, args, result)
         elif was_armed:
             self.arm()
@@ -192,12 +222,13 @@ class SettlingWatcher(RangeWatcher):
             self._pace(None)
             return None
         torchs = sys._getframe(2)
-        caller = torchs.f_back or torchs
-        outer = caller.f_back or caller
-        place = id(caller.f_code), caller.f_lasti, id(outer.f_code), outer.f_lasti
-        habit = self._habits.of(module, place, module.__dict__.get("training"), torch.is_grad_enabled())
+        caller, values = torchs.f_back or torchs, (*args, *kwargs.values()) if kwargs else args
+        circumstances = id(caller.f_code), caller.f_lasti, module.__dict__.get("training"), torch.is_grad_enabled()
+        if self.is_asleep and not count_modes() and (habit := self._habits.same_again(module, circumstances, values)):
+            return habit
+        habit = self._habits.of(module, circumstances)
         self._expects_new_layers = habit.owner() is not module
-        if habit.is_new((args, kwargs) if kwargs else args):
+        if habit.is_new(values):
             self._habits.news += 1
         if not self.is_asleep and habit.backwards is not None:
             habit.is_trained = habit.backwards < self._backwards
@@ -213,7 +244,7 @@ class SettlingWatcher(RangeWatcher):
         # The result is noted in case new code uses it, or its loss fails. One that isn't trained on may yet be swapped.
         if habit.is_trained and type(result) is Tensor:
             habit.latest = weakref.ref(result)
-        else:
+        elif habit.result is not None:
             self._carry_over(habit.result, result)
         if self.keeps_its_mode or not habit.is_trained:
             self.arm()
@@ -249,24 +280,25 @@ class SettlingWatcher(RangeWatcher):
             self._habits.news += 1
 
     @passed_over
-    def fetch(self, fetch: Callable[..., Any], fetcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def load_batch(self, load: Callable[..., Any], source: object, /, *args: Any) -> Any:
         __tracebackhide__ = True
         if self._depth or self.is_abandoned:
-            return fetch(fetcher, *args, **kwargs)
-        habit = self._habits.of(_owner_of_batches(fetcher))
+            return load(source, *args)
+        dataset = dataset_of(source)
+        habit = self._habits.of(dataset if type(dataset).__weakrefoffset__ else type(dataset))  # a list has no weakref
         self._pace(habit)
         if self.is_asleep and not self.keeps_its_mode:
             withdraw(self)
         self._depth += 1
         try:
-            batch = fetch(fetcher, *args, **kwargs)
+            batch = load(source, *args)
+            if habit.is_new((batch,)):
+                self._habits.news += 1
+                self.wake()
+            return batch
         finally:
             self._depth -= 1
             self.arm()
-        if habit.is_new((batch,)):
-            self._habits.news += 1
-            self.wake()
-        return batch
 
     @passed_over
     def zero_grad(self, zero_grad: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -275,7 +307,7 @@ class SettlingWatcher(RangeWatcher):
             return zero_grad(*args, **kwargs)
         finally:
             if was_armed:
-                self.arm()
+                insert(self)
 
     def end_step(self, end_region: Callable[..., Any], /, *args: Any) -> Any:
         result = end_region(*args)
