@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import shapecontracts as sc
 
-STEPS, TOKENS, WIDTH, ROUNDS = 3000, 500, 32, 15
+STEPS, TOKENS, WIDTH, ROUNDS = 3000, 500, 32, 11
 
 
 def mlp():
@@ -28,6 +28,18 @@ def train(make_optimizer, criterion, batches):
         loss = criterion(model(x), y)
         loss.backward()
         optimizer.step()
+
+
+def train_and_score(batches):
+    """The last line is yet to be watched, so `explain` keeps looking out for new lines."""
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+    for x, y in batches:
+        optimizer.zero_grad()
+        scores = model(x)
+        F.cross_entropy(scores, y).backward()
+        optimizer.step()
+    return (scores.argmax(1) == y).float().mean()
 
 
 class Block(nn.Module):
@@ -80,6 +92,7 @@ def loops():
         "MLP, SGD": functools.partial(train, sgd, F.cross_entropy, batches),
         "MLP, Adam, a loss module": functools.partial(train, torch.optim.Adam, nn.CrossEntropyLoss(), batches),
         "MLP, SGD, a DataLoader": functools.partial(train, sgd, F.cross_entropy, loader),
+        "MLP, SGD, metrics ahead": functools.partial(train_and_score, batches),
         "Tiny GPT with a cache": functools.partial(generate, TinyGPT().eval()),
         "transformers' `generate`": functools.partial(gpt2.generate, prompt, pad_token_id=0, **lengths),
     }
@@ -95,9 +108,9 @@ def row(name, loop):
     """Each round has a new block. Its time is set against the plain run just before, as the machine's speed drifts."""
     loop()
     rounds = [(seconds(loop), seconds(sc.explain()(loop))) for _ in range(ROUNDS)]
-    full = [seconds(sc.explain(full=True)(loop)) / seconds(loop) for _ in range(3)]
+    full = seconds(sc.explain(full=True)(loop)) / seconds(loop)
     settled = statistics.median(explained / plain for plain, explained in rounds)
-    return name, f"{min(plain for plain, _ in rounds):.2f} s", f"{settled:.2f}x", f"{statistics.median(full):.1f}x"
+    return name, f"{min(plain for plain, _ in rounds):.2f} s", f"{settled:.2f}x", f"{full:.1f}x"
 
 
 if __name__ == "__main__":
