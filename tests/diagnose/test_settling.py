@@ -394,3 +394,16 @@ def test_a_block_that_is_used_again_looks_for_new_lines_again():
         train(Telltale(), [z(2, 4)] * 30)
     with pytest.warns(sc.ShapeWarning), block:
         (z(4, 1) - z(4)).mean()
+
+
+def test_a_late_assignment_to_a_slice_is_explained(tmp_path):
+    source = """
+        import torch
+        def main():
+            model, queue, places = torch.nn.Linear(4, 2), torch.zeros(89, 2), iter(range(0, 99, 3))
+            while True:
+                start = next(places)
+                keys = model(torch.zeros(3, 4)).detach()
+                queue[start : start + 3] = keys
+    """
+    assert "keys (3, 2) does not fit the (2, 2)" in attached_finding(error_in(load(tmp_path, source), False)).message

@@ -152,7 +152,8 @@ class FromLine(_Replay):
     def _evaluate(self, run: Run) -> None:
         written, variables = RunningSite(*self._call).node(), self._call.frame.f_locals
         same = [node for node in ast.walk(run.source.tree) if _outline(node) == _outline(written)]
-        for node in same[:1]:
+        stores = [node for node in ast.walk(run.source.tree) if same and same[0] in getattr(node, "targets", ())]
+        for node in (stores or same)[:1]:
             used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
             scope = self._witness.enclosed(run.scope_of(run.source), {n: variables[n] for n in used if n in variables})
             if isinstance(model := scope.names.get("self"), nn.Module):  # so that messages give its layers' paths
