@@ -81,6 +81,15 @@ def test_each_record_has_names_of_its_own(package):
     assert "test.y is 3" in refused(models.compare, train, test).message
 
 
+def test_such_a_record_stays_on_the_fast_path(package, monkeypatch):
+    with sc.install_import_hook("hooked"):
+        models = importlib.import_module("hooked.models")
+    train, test = models.Split(z(5), z(5)), models.Split(z(2), z(2))
+    models.compare(train, test)
+    monkeypatch.setitem(models.compare.__globals__, "_sc_enter", None)
+    assert models.compare(train, test) == 3
+
+
 def test_a_normal_import_never_meets_our_bytecode(package):
     importlib.import_module("hooked.models")
     cached = {path: path.read_bytes() for path in package.rglob("*.pyc")}

@@ -5,7 +5,8 @@ Only our own identifiers and the function's parameter names enter the source; al
 """
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,9 +14,10 @@ import torch
 from ..dims.expressions import OPERATIONS, Expr
 from ..dims.matching import join
 from ..dims.notation import Axis, Dims
+from .codegen import Parameter, define, indented
 from .general import is_size
 from .nodes import Array, Each, Either, Entries, Every, Fields, Items, Node, Plain, arrays_in, is_checked
-from .plan import ABSENT, Plan
+from .plan import ABSENT, Options, Plan, make_plan
 from .tracing import CAN_COMPILE_CHECKS, may_hold, never_compiled_alone, steps_aside
 
 RESULT = "_sc_result"
@@ -165,6 +167,8 @@ class CheckWriter:
             self._elements(node, value)
         elif isinstance(node, Fields) and not node.stands_alone:
             self._fields(node, value)
+        elif isinstance(node, Fields) and not self.traced and not any(array.dims.values for array in arrays_in(node)):
+            self._write(f"{self._constant(_check_of_its_own(node))}({value})")
         else:
             self._write("raise _sc_Miss")
 
@@ -344,3 +348,12 @@ class CheckWriter:
         self._write(f"{(value := self._temporary())} = {source}")
         self._miss_if(f"not _sc_isinstance({value}, _sc_int)")
         return value
+
+
+def _check_of_its_own(record: Fields) -> Callable[[object], None]:
+    """For a record whose names are not the call's."""
+    parameters = {"record": Parameter("record", Parameter.POSITIONAL_ONLY)}
+    hints = {"record": dataclasses.replace(record, stands_alone=False)}
+    plan, namespace = make_plan(record.text, parameters, hints, Options(), names_may_come_later=True), dict(HELPERS)
+    lines = CheckWriter(plan, namespace, traced=False).arguments()
+    return never_compiled_alone(define(f"def check(record):\n    {indented(lines, 1)}\n", namespace, "check"))
