@@ -407,3 +407,24 @@ def test_a_late_assignment_to_a_slice_is_explained(tmp_path):
                 queue[start : start + 3] = keys
     """
     assert "keys (3, 2) does not fit the (2, 2)" in attached_finding(error_in(load(tmp_path, source), False)).message
+
+
+@pytest.mark.parametrize("learns", [False, True])
+def test_an_unwatched_result_can_be_swapped(learns):
+    model, other = nn.Linear(4, 3), z(7)
+    with sc.explain(), torch.set_grad_enabled(learns):
+        for _ in range(30):
+            scores = model(z(2, 4))
+            if learns:
+                scores.sum().backward()
+        torch.utils.swap_tensors(scores, other)
+    assert other.shape == (2, 3)
+
+
+def test_no_code_of_an_argument_is_run():
+    class Guarded(list):
+        def __iter__(self):
+            pytest.fail("it was looked into")
+
+    with sc.explain():
+        assert nn.Identity()(Guarded([1])) == [1]

@@ -28,11 +28,17 @@ def _form_of(values: Iterable[Any], opens_holders: bool = True) -> Form:
         if kind is Tensor:  # no subclass, as to compare the sizes of a tracer's tensors would specialise its graph
             form += value.dtype, value.shape
         elif opens_holders and issubclass(kind, _HOLDERS):
-            items = dict.values(value) if issubclass(kind, dict) else value
-            form += _form_of(itertools.islice(items, _MOST_ITEMS), opens_holders=False)
+            form += _form_of(itertools.islice(_items_of(value), _MOST_ITEMS), opens_holders=False)
         else:
             form.append(value if kind is bool else id(kind))
     return form
+
+
+def _items_of(holder: Any) -> Iterable[Any]:
+    """Without running any code of a subclass."""
+    if isinstance(holder, dict):
+        return dict.values(holder)
+    return list.__iter__(holder) if isinstance(holder, list) else tuple.__iter__(holder)
 
 
 class Habit:
@@ -48,7 +54,7 @@ class Habit:
         self.is_trained = False  # one follows each call
         self.arguments: tuple[Record | None, ...] = ()  # these two as last watched
         self.result: Record | None = None
-        self.latest: weakref.ref[Tensor] | None = None  # the result of its last call, if that was unwatched
+        self.result_id = 0  # of its last call, if that was unwatched and trained on
         self._sizes: dict[Hashable, list[set[int]]] = {}
 
     def is_new(self, values: Iterable[Any]) -> bool:

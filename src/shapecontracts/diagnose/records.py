@@ -65,6 +65,7 @@ class Records:
         self._entries = entries
         self._forget = functools.partial(_forget, entries)
         self.has_gaps = False  # operations have gone unwatched
+        self.unwatched_results: dict[int, Record] = {}  # by id, which is all that a settled step has time to note
         self._has_seen_columns = False
 
     def clear(self) -> None:
@@ -76,6 +77,12 @@ class Records:
 
     def get(self, tensor: object) -> Record | None:
         entry = self.entry(tensor)
+        if entry is None and id(tensor) in self.unwatched_results and type(tensor) is torch.Tensor:
+            record = self.unwatched_results[id(tensor)]
+            is_that = tensor.grad_fn is not None and not tensor.is_nested and tensor.shape == record.shape
+            if is_that:
+                self.set(tensor, record)
+                return record
         return None if entry is None else entry.record
 
     def set(self, tensor: torch.Tensor, record: Record | None) -> None:

@@ -8,7 +8,6 @@ pass to its optimizer's end, the mode is off.
 import contextlib
 import functools
 import sys
-import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -238,12 +237,13 @@ class SettlingWatcher(RangeWatcher):
 
     def _end_call(self, habit: Habit, module: nn.Module, args: tuple[Any, ...], result: object) -> None:
         if not self.is_asleep:
+            habit.result_id, self.records.unwatched_results = 0, {}
             with no_modes():
                 habit.arguments, habit.result = tuple(map(self.records.get, args)), self.records.get(result)
             return
-        # The result is noted in case new code uses it, or its loss fails. One that isn't trained on may yet be swapped.
-        if habit.is_trained and type(result) is Tensor:
-            habit.latest = weakref.ref(result)
+        # The result gets a history in case new code uses it, or its loss fails.
+        if habit.is_trained:
+            habit.result_id = id(result)
         elif habit.result is not None:
             self._carry_over(habit.result, result)
         if self.keeps_its_mode or not habit.is_trained:
@@ -252,9 +252,7 @@ class SettlingWatcher(RangeWatcher):
             self.passing = self._losses  # they go unseen, like the functions that they stand for
 
     def _recall(self) -> None:
-        for habit in self._habits:
-            self._carry_over(habit.result, habit.latest and habit.latest())
-            habit.latest = None
+        self.records.unwatched_results = {habit.result_id: habit.result for habit in self._habits if habit.result}
 
     def _explain_unwatched_call(self, error: Exception, habit: Habit | None, args: tuple[Any, ...]) -> None:
         for record, argument in zip(habit.arguments if habit else (), args, strict=False):
