@@ -61,9 +61,8 @@ class Records:
     """Keyed by identity, and gone with the tensor's data. An attribute on the tensor would end up in checkpoints."""
 
     def __init__(self) -> None:
-        entries: dict[int, Entry] = {}
-        self._entries = entries
-        self._forget = functools.partial(_forget, entries)
+        self._entries: dict[int, Entry] = {}
+        self._forget = functools.partial(_forget, self._entries)
         self.has_gaps = False  # operations have gone unwatched
         self.unwatched_results: dict[int, Record] = {}  # by id, which is all that a settled step has time to note
         self._has_seen_columns = False

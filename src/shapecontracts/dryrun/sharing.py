@@ -2,7 +2,6 @@
 
 import contextvars
 import enum
-import inspect
 import logging
 import numbers
 import os
@@ -15,6 +14,7 @@ import torch
 from torch import nn
 
 from ..findings.frames import GENERATED_PREFIX, Owner, owner_of
+from ..findings.source import written_function
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device, torch.Size})
 _UNCHANGING = (
@@ -90,8 +90,7 @@ def leads_to_users_code(member: object) -> bool:
     """Whether it is a function of the user's, perhaps under a library's decorators."""
     if type(member) is not types.FunctionType:
         return False
-    inner = inspect.unwrap(member, stop=lambda outer: not inspect.isfunction(getattr(outer, "__wrapped__", None)))
-    return is_users_function(member) or is_users_function(inner)
+    return is_users_function(member) or is_users_function(written_function(member))
 
 
 def is_contract_wrapper(function: types.FunctionType) -> bool:

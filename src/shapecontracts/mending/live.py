@@ -67,9 +67,8 @@ def _is_worth_a_trial(draft: Draft) -> bool:
 
 def _mended(draft: Draft, stack: Stack) -> Finding:
     with installed.apart_from([os.getcwd()]), Bench(_project(stack), STEPS * Draft.patience).in_use() as bench:
-        if (
-            draft.rule == UNWATCHED and draft.is_late
-        ):  # a wider replay may not have the program's state, such as a cache
+        # The line comes first, as a wider replay may not have the program's state, such as a cache.
+        if draft.rule == UNWATCHED and draft.is_late:
             draft = _at_its_line(draft, stack, bench)
         widest: tuple[Scenario, Result] | None = None
         for scenario in scenarios_for(stack):
