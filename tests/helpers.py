@@ -1,5 +1,6 @@
 """Shared by the tests."""
 
+import contextlib
 import importlib.util
 import itertools
 import linecache
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import shapecontracts as sc
+from shapecontracts.contracts.modes import state
 from shapecontracts.mending.applying import with_edits
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +32,15 @@ def refused(function, *args, **kwargs):
         function(*args, **kwargs)
     (finding,) = caught.value.findings
     return finding
+
+
+@contextlib.contextmanager
+def general_path_only():
+    state.observers += 1
+    try:
+        yield
+    finally:
+        state.observers -= 1
 
 
 def write(path, source):

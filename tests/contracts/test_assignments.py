@@ -11,11 +11,10 @@ import warnings
 import cloudpickle
 import pytest
 import torch
-from helpers import python, refused, write, z
+from helpers import general_path_only, python, refused, write, z
 
 import shapecontracts as sc
 from shapecontracts.contracts.importing import instrumented
-from shapecontracts.contracts.modes import state
 
 HEAD = """\
 import asyncio, dataclasses, typing, weakref
@@ -233,15 +232,6 @@ PROGRAMS = {
             h: Row = ones(2, 2)
     """,
 }
-
-
-@contextlib.contextmanager
-def general_path_only():
-    state.observers += 1
-    try:
-        yield
-    finally:
-        state.observers -= 1
 
 
 @pytest.mark.parametrize(("future", "way"), [(False, contextlib.nullcontext), (True, general_path_only)])

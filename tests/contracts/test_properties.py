@@ -10,14 +10,13 @@ import jaxtyping
 import pytest
 import torch
 from beartype import beartype
-from helpers import ROOT
+from helpers import ROOT, general_path_only
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jaxtyping import Float, Int, Shaped, jaxtyped
 from torch import Tensor
 
 import shapecontracts as sc
-from shapecontracts.contracts.modes import state
 from shapecontracts.contracts.tracing import CAN_COMPILE_CHECKS
 from shapecontracts.dims.expressions import evaluate
 from shapecontracts.dims.notation import parse_dims
@@ -124,15 +123,6 @@ def value_of(tree, sizes, rng):
         return tuple(value_of(part, sizes, rng) for part in parts)
     items = [value_of(parts[0], sizes, rng) for _ in range(rng.randint(0, 2))]
     return items if kind == "list" else {str(index): item for index, item in enumerate(items)}
-
-
-@contextlib.contextmanager
-def general_path_only():
-    state.observers += 1
-    try:
-        yield
-    finally:
-        state.observers -= 1
 
 
 @settings(max_examples=400)
