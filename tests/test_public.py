@@ -24,7 +24,7 @@ SIGNATURES = {
     "set_mode": "(name)",
     "shape": "(dims, dtype=None)",
     "strip": "(model)",
-    "trace": "(model, sample, *, dtype=None, training=False)",
+    "trace": "(model, sample, *, dtype=None, training=False, depth=None)",
     "nn.RNN": "(input_size, hidden_size, num_layers=1, nonlinearity='tanh', bias=True, "
     "batch_first=False, dropout=0.0, bidirectional=False, device=None, dtype=None, *, dims=None)",
     "nn.LSTM": "(input_size, hidden_size, num_layers=1, bias=True, "
@@ -52,7 +52,7 @@ def test_the_records_and_the_exceptions():
     fields = [" ".join(field.name for field in dataclasses.fields(record)) for record in RECORDS]
     finding = "rule message path line severity source details notes fix column end_line end_column fixes"
     edit = "path line column end_line end_column text"
-    assert fields == [finding, "title edits is_sure diff", edit, "rows findings nearest"]
+    assert fields == [finding, "title edits is_sure diff", edit, "rows findings nearest depth"]
     assert issubclass(sc.ContractError, ValueError)
     assert issubclass(sc.ShapeWarning, UserWarning)
 

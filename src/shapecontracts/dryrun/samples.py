@@ -76,12 +76,12 @@ def check_model(model: object, function: str) -> nn.Module:
     return model
 
 
-def _is_whole(value: object) -> bool:
+def is_whole(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def _is_shape(value: object, kinds: tuple[type, ...]) -> bool:
-    return isinstance(value, kinds) and bool(value) and all(map(_is_whole, value))  # type: ignore[call-overload]
+    return isinstance(value, kinds) and bool(value) and all(map(is_whole, value))  # type: ignore[call-overload]
 
 
 def read_sample(model: nn.Module, sample: object, dtype: object) -> Inputs:

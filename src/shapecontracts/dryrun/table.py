@@ -9,6 +9,7 @@ import torch
 from ..dims.display import with_names
 from ..findings.finding import Finding, columns
 from ..rules.conversions import dtype_name
+from .folding import folded
 
 _HEADER = ("layer", "type", "input", "output", "dtype", "parameters")
 _MOST_SHOWN = 3
@@ -39,11 +40,13 @@ class Trace:
     """A dry run's layers in the order of their calls, with what was found wrong.
 
     `nearest` holds the shapes closest to the sample's that work, if its size alone was at fault.
+    The table folds repeats and ends at `depth`, while `rows` holds every call.
     """
 
     rows: tuple[Row, ...]
     findings: tuple[Finding, ...] = ()
     nearest: tuple[tuple[int, ...], ...] = ()
+    depth: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -53,14 +56,14 @@ class Trace:
     def _cells(self) -> list[tuple[str, ...]]:
         return [
             (
-                "  " * row.depth + (row.name or "(model)"),
-                row.type,
+                "  " * row.depth + (name or "(model)"),
+                " ".join([row.type, *map(str, repeats)]),
                 _listed(row.inputs),
                 _listed(row.outputs),
                 ", ".join(dict.fromkeys(dtype_name(tensor.dtype) for tensor in row.outputs or row.inputs)),
                 f"{row.parameters:,}",
             )
-            for row in self.rows
+            for row, name, repeats in folded(self.rows, self.depth, not self.ok)
         ]
 
     def __str__(self) -> str:

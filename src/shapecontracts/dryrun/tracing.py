@@ -17,19 +17,31 @@ from ..rules.fakes import Fakes
 from .nearest import nearest_shapes
 from .probe import Probe
 from .runner import dry_run, refusal
-from .samples import Inputs, check_model, read_sample
+from .samples import Inputs, check_model, is_whole, read_sample
 from .table import Row, TensorInfo, Trace
 
 _DEEPEST_STRUCTURE = 4
 
 
-def trace(model: nn.Module, sample: object, *, dtype: torch.dtype | None = None, training: bool = False) -> Trace:
-    """Each layer's shapes in a dry run. If the run fails, the trace holds the rows so far and the finding."""
+def trace(
+    model: nn.Module,
+    sample: object,
+    *,
+    dtype: torch.dtype | None = None,
+    training: bool = False,
+    depth: int | None = None,
+) -> Trace:
+    """Each layer's shapes in a dry run. If the run fails, the trace holds the rows so far and the finding.
+
+    `depth` is how many levels of layers the table shows below the model.
+    """
+    if depth is not None and not (is_whole(depth) and depth >= 0):
+        raise ContractError(f"depth must be a whole number from 0 up, or None for all layers, not {depth!r}")
     inputs = read_sample(check_model(model, "trace"), sample, dtype)
     run = dry_run(model, inputs, training, _TraceProbe)
     rows, findings = tuple(run.probe.rows), tuple(map(untried, run.probe.warnings))
     if run.error is None:
-        return Trace(rows, findings)
+        return Trace(rows, findings, depth=depth)
     if isinstance(run.error, ContractError):
         raise run.error.with_traceback(None)
     finding = refusal(run.error)
@@ -37,7 +49,7 @@ def trace(model: nn.Module, sample: object, *, dtype: torch.dtype | None = None,
     if nearest:
         advice = f"the nearest sample sizes that work: {' and '.join(map(as_tuple, nearest))}"
         finding = dataclasses.replace(finding, details=(*finding.details, advice))
-    return Trace(rows, (*findings, finding), nearest)
+    return Trace(rows, (*findings, finding), nearest, depth)
 
 
 def _tensors_in(value: object, depth: int = _DEEPEST_STRUCTURE) -> Iterator[Tensor]:
