@@ -90,7 +90,11 @@ class Pair(nn.Bilinear):
         super().__init__(width, 3, 1)
 def pair():
     return Pair(2)
+def stack(sizes, *, label="", bias=True):
+    assert label in ("", "a:b(c)")
+    return nn.Sequential(*(nn.Linear(a, b, bias) for a, b in zip(sizes, sizes[1:])))
 number = 3
+made = Net()
 """
 
 
@@ -109,6 +113,20 @@ number = 3
         (["nets.traced:Other", "1 2"], 2, "has no Other"),
         (["nets/absent.py:Net", "1 2"], 2, "no file"),
         (["absent.models:Net", "1 2"], 2, "no module"),
+        (["nets.traced:Pair(5)", "1 5", "1 3"], 0, "1 5, 1 3"),
+        (["nets/traced.py:stack([2, 4, 7], label='a:b(c)', bias=False)", "1 2"], 0, "1 7     float32  36"),
+        (["nets.traced:stack((2, 7))", "1 2", "--depth", "0"], 0, "1 7     float32  21\n"),
+        (["nets.traced:Net()", "1 12", "--depth", "-1"], 2, "depth must be"),
+        (["nets.traced:Pair(widht=5)", "1 2"], 2, "Pair(width): got an unexpected keyword argument 'widht'"),
+        (["nets.traced:Pair(exit(7))", "1 2"], 2, "exit(7) is not a literal"),
+        (["nets.traced:Pair(relu)", "1 2"], 2, "write 'relu'"),
+        (["nets.traced:Pair({[]: 1})", "1 2"], 2, "not a literal"),
+        (["nets.traced:Pair(*[1])", "1 2"], 2, "not a literal"),
+        (["nets.traced:Pair(**{'width': 1})", "1 2"], 2, "as name=value"),
+        (["nets.traced:Pair(width=1, width=2)", "1 2"], 2, "given twice"),
+        (["nets.traced:Pair(5", "1 2"], 2, "never closed"),
+        (["nets.traced:Pair(5).eval()", "1 2"], 2, "more than one call"),
+        (["nets.traced:made(5)", "1 2"], 2, "takes no arguments"),
         (["nets/traced.py", "1 2"], 2, "model.py:Net"),
     ],
 )

@@ -45,12 +45,13 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("-v", "--verbose", action="store_true", help="say where and why the checker lost track")
 
     trace = add("trace", "print each layer's shapes in a dry run")
-    trace.add_argument("model", help="model.py:Net or package.module:factory; a model, or a callable that makes one")
+    trace.add_argument("model", help="model.py:Net, package.module:factory or 'model.py:UNet(3, base=32)'")
     trace.add_argument(
         "samples", nargs="+", metavar="sample", help='"batch 3 32 32" for each input, or "mask: batch 9"'
     )
     trace.add_argument("--dtype", help="the samples' dtype, such as float64 or long")
     trace.add_argument("--training", action="store_true", help="run in training mode")
+    trace.add_argument("--depth", type=int, metavar="N", help="show only N levels of layers")
     return parser
 
 

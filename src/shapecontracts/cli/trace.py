@@ -1,11 +1,13 @@
 """`shapecontracts trace`"""
 
 import argparse
+import ast
 import functools
 import importlib
 import importlib.util
 import inspect
 import os
+import re
 import sys
 import traceback
 from types import ModuleType
@@ -20,6 +22,9 @@ from ..findings.errors import ContractError
 from . import UsageError
 from .terminal import write
 
+# A path may hold colons and brackets, and so may the arguments.
+_TARGET = re.compile(r"(.+?):([\w.]+)\s*(\(.*)?", re.DOTALL)
+
 
 def main(options: argparse.Namespace) -> int:
     dtype = getattr(torch, options.dtype.removeprefix("torch."), None) if options.dtype else None
@@ -32,7 +37,7 @@ def main(options: argparse.Namespace) -> int:
         values = [DimString(part.dims.text) for part in parts]
         by_name = {part.label or next(names, ""): value for part, value in zip(parts, values, strict=True)}
         sample = by_name if any(part.label for part in parts) else tuple(values)
-        table = trace(model, sample, dtype=dtype, training=options.training)
+        table = trace(model, sample, dtype=dtype, training=options.training, depth=options.depth)
     except ContractError as error:
         raise UsageError(error) from None
     write(table, sys.stdout)
@@ -40,14 +45,18 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _load_model(target: str) -> torch.nn.Module:
-    source, _, name = target.rpartition(":")
-    if not source or not name:
-        raise UsageError(f"name the model as model.py:Net or package.module:factory, not {target!r}")
+    parts = _TARGET.fullmatch(target.strip())
+    if parts is None:
+        raise UsageError(f"name the model as model.py:Net, package.module:factory or model.py:Net(3), not {target!r}")
+    source, name, call = parts.groups()
+    args, kwargs = _literal_arguments(name, call or "()")
     try:
         found: Any = functools.reduce(_member, name.split("."), _load_module(source))
         if callable(found) and not isinstance(found, torch.nn.Module):
-            _check_takes_nothing(found, name)
-            found = found()
+            _check_arguments(found, name, args, kwargs)
+            found = found(*args, **kwargs)
+        elif call:
+            raise UsageError(f"{name} is a {type(found).__name__} and takes no arguments; name a class or a function")
     except UsageError:
         raise
     except Exception as error:
@@ -58,17 +67,48 @@ def _load_model(target: str) -> torch.nn.Module:
     return found
 
 
+def _literal_arguments(name: str, text: str) -> tuple[list[Any], dict[str, Any]]:
+    """`text` is the brackets of a call. Nothing in it is run."""
+    try:
+        call = ast.parse(f"f{text}", mode="eval").body
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"{name}{text} is not a call in Python's syntax: {error.args[0]}") from None
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+        raise UsageError(f"{name}{text} is more than one call; name a function that makes the model")
+    kwargs: dict[str, Any] = {}
+    for keyword in call.keywords:
+        if keyword.arg is None:
+            raise UsageError(f"write out {ast.unparse(keyword)} as name=value")
+        if keyword.arg in kwargs:
+            raise UsageError(f"{keyword.arg} is given twice")
+        kwargs[keyword.arg] = _literal(keyword.value)
+    return list(map(_literal, call.args)), kwargs
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        text = ast.unparse(node)
+        advice = "for other values, name a function that makes the model"
+        quotes = f"if it is text, write {text!r}; " if isinstance(node, ast.Name) else ""
+        raise UsageError(f"{text} is not a literal such as 3, 'relu', None or [64, 128]; {quotes}{advice}") from None
+
+
 def _member(owner: object, name: str) -> Any:
     if not hasattr(owner, name):
         raise UsageError(f"{getattr(owner, '__name__', owner)} has no {name}")
     return getattr(owner, name)
 
 
-def _check_takes_nothing(factory: Any, name: str) -> None:
+def _check_arguments(factory: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+    signature = inspect.signature(factory)
     try:
-        inspect.signature(factory).bind()
+        signature.bind_partial(*args, **kwargs)  # a misspelt name says more than the one that it leaves missing
+        signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise UsageError(f"{name}() is {error}; name a function without arguments that makes the model") from None
+        takes = ", ".join(signature.parameters)
+        raise UsageError(f"{name}({takes}): {error}; give its arguments as literals, in brackets") from None
 
 
 def _load_module(source: str) -> ModuleType:
