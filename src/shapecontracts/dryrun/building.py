@@ -13,9 +13,10 @@ from ..findings.finding import Finding
 from ..rules.facts import VIEWS
 from ..rules.fakes import Fakes
 from ..rules.silent import changed_batch, cuts_across_samples
+from .batches import inputs_for
 from .probe import Probe
 from .runner import as_our_error, dry_run
-from .samples import Inputs, check_model, read_sample
+from .samples import Inputs, check_model
 from .sizing import Sizing, sized_twin, take_on, waits_for_size
 
 M = TypeVar("M", bound=nn.Module)
@@ -26,7 +27,7 @@ def build(model: M, sample: object, *, dtype: torch.dtype | None = None, trainin
 
     Either all of them are sized, or the model stays as it was.
     """
-    inputs = read_sample(check_model(model, "build"), sample, dtype)
+    inputs = inputs_for(check_model(model, "build"), sample, dtype, training)
     run = dry_run(model, inputs, training, _BuildProbe)
     if run.error is not None:
         raise as_our_error(run.error)

@@ -16,9 +16,10 @@ from ..rules.fakes import Fakes
 from ..rules.operation import Operand
 from ..rules.reshapes import requested_sizes
 from ..rules.silent import cuts_across_samples
+from .batches import inputs_for
 from .probe import Done, Probe
 from .runner import as_our_error, dry_run
-from .samples import Inputs, check_model, read_sample
+from .samples import Inputs, check_model
 from .sizing import first_tensor, waits_for_size
 
 _MOST_LISTED = 8
@@ -38,7 +39,7 @@ def infer_in_features(
     else for the model's head; else, for a model with no head, for one that follows its flattened output.
     """
     name = _name_of(layer, check_model(model, "infer_in_features"))
-    inputs = read_sample(model, sample, dtype)
+    inputs = inputs_for(model, sample, dtype, training)
     run = dry_run(model, inputs, training, functools.partial(_SizeProbe, target=name))
     probe = run.probe
     if probe.answer is not None:

@@ -1,10 +1,11 @@
 """Reads a sample, in any of its forms, into the arguments of one call."""
 
+import dataclasses
 import inspect
 import math
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,8 @@ from ..dims.display import as_tuple
 from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
 
-_NAMED_BATCH_SIZE = 2  # not 1, which broadcasts, vanishes in `squeeze()` and fails in a training BatchNorm
+NAMED_BATCH_SIZE = 2  # not 1, which broadcasts, vanishes in `squeeze()` and fails in a training BatchNorm
+_DEEPEST_STRUCTURE = 4
 _MOST_ELEMENTS = 2**60
 _WHOLE_NUMBER_INPUTS = ("_ids", "attention_mask")
 
@@ -66,6 +68,17 @@ def _mapped(value: Any, change: Callable[[Blank | torch.Tensor], Any], copy: Cal
     return copy(value) if copy else value
 
 
+def tensors_within(value: object, depth: int = _DEEPEST_STRUCTURE) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        if not value.is_nested:
+            yield value
+    elif depth and isinstance(value, Mapping | tuple | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_within(item, depth - 1)
+    elif depth and dataclasses.is_dataclass(value):
+        yield from tensors_within([getattr(value, field.name, None) for field in dataclasses.fields(value)], depth)
+
+
 def check_model(model: object, function: str) -> nn.Module:
     if isinstance(model, type) and issubclass(model, nn.Module):
         raise ContractError(f"{function} needs a model, not its class; pass {model.__name__}(...)")
@@ -84,9 +97,12 @@ def _is_shape(value: object, kinds: tuple[type, ...]) -> bool:
     return isinstance(value, kinds) and bool(value) and all(map(is_whole, value))  # type: ignore[call-overload]
 
 
-def read_sample(model: nn.Module, sample: object, dtype: object) -> Inputs:
+def check_dtype(dtype: object) -> None:
     if not isinstance(dtype, torch.dtype | None):
         raise ContractError(f"dtype must be a torch.dtype such as torch.long, not {dtype!r}")
+
+
+def read_sample(model: nn.Module, sample: object, dtype: torch.dtype | None) -> Inputs:
     if isinstance(sample, tuple | list | Mapping) and not sample:
         raise ContractError("the sample is empty; pass a tensor or a shape such as (1, 3, 32, 32)")
     args: list[Any] = []
@@ -101,15 +117,15 @@ def read_sample(model: nn.Module, sample: object, dtype: object) -> Inputs:
         args = list(sample) if isinstance(sample, tuple) else [sample]
     else:
         forms = "a tensor, a shape, a dim string, a tuple of arguments or a dict of keyword arguments"
-        raise ContractError(f"a sample is {forms}, not {type(sample).__name__}")
+        raise ContractError(f"a sample is a DataLoader, a Dataset, {forms}, not {type(sample).__name__}")
 
-    labels = _labels(model, args, kwargs)
+    labels = labels_of(model, args, kwargs)
     reader = _Reader(model, dtype)
     values = [reader.read(v, label, v is sample) for v, label in zip((*args, *kwargs.values()), labels, strict=True)]
     return Inputs(values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)), labels)
 
 
-def _labels(model: nn.Module, args: list[Any], kwargs: dict[str, Any]) -> list[str]:
+def labels_of(model: nn.Module, args: list[Any], kwargs: dict[str, Any]) -> list[str]:
     if type(model).forward is nn.Module.forward and "forward" not in vars(model):
         raise ContractError(f"{type(model).__name__} has no forward to run")
     signature = inspect.signature(model.forward)
@@ -173,4 +189,4 @@ def _read_dim_string(text: str) -> tuple[tuple[int, ...], tuple[str | None, ...]
         if axis.size is None and (position or axis.variadic or axis.name is None):
             advice = f"write {axis.name}=32, say" if axis.name and not axis.variadic else "write a number"
             raise ContractError(f"in the sample {text!r}, {axis.text!r} has no size, as only the batch may; {advice}")
-    return tuple(_NAMED_BATCH_SIZE if a.size is None else a.size for a in axes), tuple(axis.title for axis in axes)
+    return tuple(NAMED_BATCH_SIZE if a.size is None else a.size for a in axes), tuple(axis.title for axis in axes)

@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parameter import is_lazy
 
 from ..diagnose.modes import no_modes
@@ -14,13 +13,12 @@ from ..dims.display import as_tuple
 from ..findings.drafts import untried
 from ..findings.errors import ContractError
 from ..rules.fakes import Fakes
+from .batches import inputs_for
 from .nearest import nearest_shapes
 from .probe import Probe
 from .runner import dry_run, refusal
-from .samples import Inputs, check_model, is_whole, read_sample
+from .samples import Inputs, check_model, is_whole, tensors_within
 from .table import Row, TensorInfo, Trace
-
-_DEEPEST_STRUCTURE = 4
 
 
 def trace(
@@ -37,7 +35,7 @@ def trace(
     """
     if depth is not None and not (is_whole(depth) and depth >= 0):
         raise ContractError(f"depth must be a whole number from 0 up, or None for all layers, not {depth!r}")
-    inputs = read_sample(check_model(model, "trace"), sample, dtype)
+    inputs = inputs_for(check_model(model, "trace"), sample, dtype, training)
     run = dry_run(model, inputs, training, _TraceProbe)
     rows, findings = tuple(run.probe.rows), tuple(map(untried, run.probe.warnings))
     if run.error is None:
@@ -52,17 +50,6 @@ def trace(
     return Trace(rows, (*findings, finding), nearest, depth)
 
 
-def _tensors_in(value: object, depth: int = _DEEPEST_STRUCTURE) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        if not value.is_nested:
-            yield value
-    elif depth and isinstance(value, Mapping | tuple | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item, depth - 1)
-    elif depth and dataclasses.is_dataclass(value):
-        yield from _tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)], depth)
-
-
 class _TraceProbe(Probe):
     def __init__(self, model: nn.Module, inputs: Inputs, fakes: Fakes | None) -> None:
         super().__init__(model, inputs, fakes)
@@ -70,7 +57,7 @@ class _TraceProbe(Probe):
         self._running: list[tuple[nn.Module, int, list[Any]]] = []
 
     def _described(self, value: object) -> tuple[TensorInfo, ...]:
-        records = [(self.records.of(tensor), tensor.dtype) for tensor in _tensors_in(value)]
+        records = [(self.records.of(tensor), tensor.dtype) for tensor in tensors_within(value)]
         return tuple(TensorInfo(record.shape, record.names, dtype) for record, dtype in records)
 
     def enter_layer(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
