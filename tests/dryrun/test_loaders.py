@@ -74,6 +74,7 @@ BATCHES = {
     "tuple": loader_of((X, Y)),
     "list with a path": loader_of([X, 1, "a b 3"]),
     "name first": loader_of(("a.png", X, Y)),
+    "label first": loader_of((Y, X)),
     "dict": loader_of({"id": 7, "label": Y, "image": X, "path": "a.png"}),
     "namedtuple": loader_of(Pair(X, Y)),
     "numpy": loader_of((np.zeros(5, "float32"), np.int64(1))),
@@ -171,6 +172,22 @@ def test_transformers_get_labels_only_where_they_name_them():
     config = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, vocab_size=9)
     assert passed(transformers.BertModel(config), loader) == [(3, 7), (3, 7)]
     assert passed(transformers.BertForSequenceClassification(config), loader) == [(3, 7), (3, 7), (3,)]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
+def test_lengths_are_told_from_labels(order):
+    fields = (z(4, 5), 4, 0)
+    model = model_with(lambda self, x, lengths: x[:, : int(lengths.max())])
+    assert sc.trace(model, loader_of([fields[at] for at in order])).rows[0].outputs[0].shape == (3, 4, 5)
+
+
+def test_a_model_that_reads_its_targets_gets_lists():
+    def forward(self, images, targets=None):
+        assert all(target["boxes"].min() >= 0 for target in targets or ())
+        return [self[0](image) for image in images]
+
+    loader = loader_of((X, {"boxes": z(4)}), batch_size=2, collate_fn=lambda items: tuple(zip(*items, strict=True)))
+    assert passed(model_with(forward), loader) == [(5,), (5,), (4,), (4,)]
 
 
 def test_a_packed_sequence_stays_whole():
@@ -284,6 +301,14 @@ def test_a_database_is_read_in_place():
             return torch.tensor(self.db.execute("select 1., 2., 3., 4., 5.").fetchone())
 
     assert passed(nn.Linear(5, 2), Table()) == [(2, 5)]
+
+
+def test_an_archive_of_arrays(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.ones((6, 5), "float32"))
+    dataset = Items(lambda index: archive["x"][index])
+    with np.load(tmp_path / "data.npz") as archive:
+        dataset.archive = archive
+        assert passed(nn.Linear(5, 2), dataset) == [(2, 5)]
 
 
 def open_shard(worker):

@@ -116,6 +116,7 @@ made = Net()
         (["nets.traced:Pair(5)", "1 5", "1 3"], 0, "1 5, 1 3"),
         (["nets/traced.py:stack([2, 4, 7], label='a:b(c)', bias=False)", "1 2"], 0, "1 7     float32  36"),
         (["nets.traced:stack((2, 7))", "1 2", "--depth", "0"], 0, "1 7     float32  21\n"),
+        (["nets.traced:Net", "1 3 2 2", "--valid-sizes"], 0, "\n\nheight and width: only 2 (tried "),
         (["nets.traced:Net()", "1 12", "--depth", "-1"], 2, "depth must be"),
         (["nets.traced:Pair(widht=5)", "1 2"], 2, "Pair(width): got an unexpected keyword argument 'widht'"),
         (["nets.traced:Pair(exit(7))", "1 2"], 2, "exit(7) is not a literal"),

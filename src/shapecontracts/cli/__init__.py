@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     trace.add_argument("--dtype", help="the samples' dtype, such as float64 or long")
     trace.add_argument("--training", action="store_true", help="run in training mode")
     trace.add_argument("--depth", type=int, metavar="N", help="show only N levels of layers")
+    trace.add_argument("--valid-sizes", action="store_true", help="also search for the input sizes that work")
     return parser
 
 

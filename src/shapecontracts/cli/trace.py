@@ -41,6 +41,9 @@ def main(options: argparse.Namespace) -> int:
     except ContractError as error:
         raise UsageError(error) from None
     write(table, sys.stdout)
+    if options.valid_sizes:
+        sys.stdout.flush()  # the search takes a while
+        write(f"\n{table.valid_sizes}", sys.stdout)
     return int(bool(table.findings))
 
 

@@ -1,6 +1,5 @@
 """Turns a batch into the arguments of a call: the part of it that the model takes, on the model's device."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,13 +9,11 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ..findings.errors import ContractError
 from .copies import Copier
-from .fields import Call, Forward, all_tensors
+from .fields import Call, Forward, all_tensors, takes_lengths
 from .loaders import first_batch, gives_batches
 from .probe import Probe
 from .runner import dry_run
 from .samples import Inputs, check_dtype, labels_of, read_sample
-
-_LENGTHS = re.compile(r"len(s|gths?)$")
 
 
 class _Progress(NamedTuple):
@@ -59,14 +56,14 @@ def _placed(call: Call, model: nn.Module, dtype: torch.dtype | None) -> Inputs:
     tensors = all_tensors(inputs.values())
     cast = set(map(id, [tensor for tensor in tensors if tensor.is_floating_point()] or tensors[:1]))
     # torch packs sequences only by lengths that are on the CPU.
-    lengths = [value for label, value in zip(inputs.labels, inputs.values(), strict=True) if _LENGTHS.search(label)]
+    lengths = [value for label, value in zip(inputs.labels, inputs.values(), strict=True) if takes_lengths(label)]
     lengths += [value.batch_sizes for value in inputs.values() if isinstance(value, PackedSequence)]
 
     def placed(tensor: Tensor) -> Tensor:
         stays = id(tensor) in map(id, lengths)
         return tensor.to(None if stays or weight is None else weight.device, dtype if id(tensor) in cast else None)
 
-    args, kwargs = Copier(placed).value(tuple(call))
+    args, kwargs = Copier(placed).value((call.args, call.kwargs))
     return Inputs(args, kwargs, inputs.labels)
 
 
@@ -77,6 +74,8 @@ def _furthest(model: nn.Module, readings: list[Inputs], by_default: Inputs | Non
         if inputs is best and inputs is readings[-1]:
             break
         run = dry_run(model, inputs, training, _ProgressProbe, may_be_real=False)
+        if run.probe.is_in_doubt:
+            run = dry_run(model, inputs, training, _ProgressProbe)
         progress = _Progress(run.error is None and run.probe.has_computed, run.probe.layers_reached)
         if progress.has_ended:
             return inputs

@@ -26,8 +26,11 @@ def is_confirmed(error: BaseException, func: Any, args: tuple[Any, ...], kwargs:
 
     Strides come from all the kernels before, so no single operation can confirm them.
     """
-    if rule_of(error) in (None, UNEXPLAINED, STRIDES):
-        return False
+    return rule_of(error) not in (None, UNEXPLAINED, STRIDES) and is_refused_for_real(func, args, kwargs)
+
+
+def is_refused_for_real(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Of an operation that has failed on fakes. With large operands, that is taken on trust."""
     with fakes_paused(), no_modes(), torch.no_grad(), RealKernels().active():
         tensors = tensors_in(args, kwargs)
         if sum(tensor.numel() for tensor in tensors) > _MOST_REPLAYED:

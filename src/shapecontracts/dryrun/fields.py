@@ -30,6 +30,10 @@ def all_tensors(value: object) -> list[Tensor]:
     return found
 
 
+def takes_lengths(parameter: str) -> bool:
+    return parameter.endswith(("len", "lens", "length", "lengths"))
+
+
 class Forward:
     """The ways to call a model with the fields of a batch, the likeliest first."""
 
@@ -41,6 +45,7 @@ class Forward:
         self.names = [p.name for p in named]
         self.positional = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
         self.required = [p.name for p in named if p.default is p.empty]
+        self.takes_ids = any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules())
 
     def may_take_whole(self, batch: object) -> bool:
         return len(self.required) == 1 and not isinstance(batch, Tensor | PackedSequence) and bool(all_tensors(batch))
@@ -56,6 +61,7 @@ class Forward:
             yield from self._in_order([batch])
 
     def _by_position(self, fields: list[Any]) -> Iterator[Call]:
+        fields = self._inputs_first(fields)
         first = fields[0]
         is_nested = isinstance(first, tuple | list | Mapping) and not isinstance(first, PackedSequence)
         inner = list(self.calls_with(first)) if is_nested else []
@@ -66,6 +72,17 @@ class Forward:
         yield from [*inner, *outer] if is_spread else [*outer, *inner]
         if len(fields) > 2 and not all_tensors(first):  # a name or a path comes first
             yield from self._by_position(fields[1:])
+
+    def _inputs_first(self, fields: list[Any]) -> list[Any]:
+        """Labels usually come last, but there are `(label, x)` and `(x, label, lengths)`."""
+        if len(fields) <= max(1, len(self.required)):
+            return fields
+        first, second, *rest = fields
+        if _is_number_per_sample(first) and isinstance(second, Tensor) and second.dim() > 1 and not self.takes_ids:
+            return [second, *rest, first]
+        if rest and any(map(takes_lengths, self.required[1:2])) and _are_lengths_of(rest[0], first):
+            return fields if _are_lengths_of(second, first) else [first, rest[0], second, *rest[1:]]
+        return fields
 
     def _in_order(self, fields: list[Any]) -> Iterator[Call]:
         """An optional parameter gets a field only if its name asks for it: `mask=None` is no place for labels."""
@@ -134,6 +151,14 @@ def _named_fields(batch: Any) -> dict[Any, Any]:
         return dict(batch)
     names = getattr(batch, "_fields", None) or getattr(batch, "__dataclass_fields__", None)
     return {name: getattr(batch, name) for name in names or getattr(batch, "__dict__", ())}
+
+
+def _is_number_per_sample(field: object) -> bool:
+    return isinstance(field, Tensor) and field.dim() == 1 and not field.is_floating_point()
+
+
+def _are_lengths_of(field: Any, x: object) -> bool:
+    return _is_number_per_sample(field) and isinstance(x, Tensor) and max(field.tolist(), default=0) in x.shape[:2]
 
 
 def _is_mask_of(field: object, x: object) -> bool:

@@ -21,6 +21,7 @@ from ..findings.errors import ContractError
 from .bulk import Bulk
 from .isolation import isolated
 from .kernels import RealKernels
+from .layouts import Layout
 from .samples import NAMED_BATCH_SIZE, tensors_within
 from .standins import Unsafe, Untouchable
 from .world import World
@@ -158,7 +159,7 @@ def _held_by(part: Any) -> Iterable[Any]:
     if type(part) in (list, tuple, dict):
         items = part.values() if isinstance(part, dict) else part
         return items if len(part) <= _LONGEST_SEARCHED else ()
-    return vars(part).values() if type(part).__dictoffset__ else ()
+    return Layout(type(part)).fields_of(part).values()
 
 
 @contextlib.contextmanager

@@ -53,6 +53,10 @@ class Inputs:
         _mapped(self.values(), found.append)
         return found
 
+    def labelled_tensors(self) -> list[tuple[str, Blank | torch.Tensor]]:
+        pairs = zip(self.labels, self.values(), strict=True)
+        return [(label, tensor) for label, value in pairs for tensor in Inputs([value], {}, []).tensors()]
+
     def made(self, make: Callable[[Blank | torch.Tensor], Any], copy: Callable[[Any], Any] | None = None) -> "Inputs":
         """`copy` is for the arguments that are no tensors, such as a cache."""
         return Inputs(_mapped(self.args, make, copy), _mapped(self.kwargs, make, copy), self.labels)

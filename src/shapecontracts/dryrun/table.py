@@ -1,8 +1,9 @@
 """The record that `trace` returns, and how it prints."""
 
 import html
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,9 +11,11 @@ from ..dims.display import with_names
 from ..findings.finding import Finding, columns
 from ..rules.conversions import dtype_name
 from .folding import folded
+from .sizes.answer import ValidSizes
 
 _HEADER = ("layer", "type", "input", "output", "dtype", "parameters")
 _MOST_SHOWN = 3
+_NO_MODEL = ValidSizes(note="no sizes were tried, as a saved trace has no model; read valid_sizes before saving it")
 
 
 class TensorInfo(NamedTuple):
@@ -53,6 +56,19 @@ class Trace:
         """Whether the run came to its end. There may still be warnings."""
         return not any(finding.severity == "error" for finding in self.findings)
 
+    @property
+    def valid_sizes(self) -> ValidSizes:
+        """Which sizes of the inputs work. The first read runs the model, as it is then, at many other sizes."""
+        state = vars(self)
+        if search := state.get("_search"):
+            state["_valid_sizes"] = search()
+            state.pop("_search", None)  # and with it the model
+        found: ValidSizes = state.get("_valid_sizes", _NO_MODEL)
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_search"}
+
     def _cells(self) -> list[tuple[str, ...]]:
         return [
             (
@@ -82,6 +98,12 @@ class Trace:
 
 
 Trace.__module__ = "shapecontracts"  # the path that pickles record
+
+
+def with_search(trace: Trace, search: Callable[[], ValidSizes]) -> Trace:
+    """It is no field, so that comparing, saving or converting a trace never meets the model."""
+    vars(trace)["_search"] = search
+    return trace
 
 
 def _listed(tensors: tuple[TensorInfo, ...]) -> str:

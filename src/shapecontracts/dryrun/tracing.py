@@ -1,6 +1,7 @@
 """`trace`."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -14,11 +15,13 @@ from ..findings.drafts import untried
 from ..findings.errors import ContractError
 from ..rules.fakes import Fakes
 from .batches import inputs_for
-from .nearest import nearest_shapes
+from .confirming import rule_of
 from .probe import Probe
 from .runner import dry_run, refusal
 from .samples import Inputs, check_model, is_whole, tensors_within
-from .table import Row, TensorInfo, Trace
+from .sizes.nearest import nearest_shapes
+from .sizes.valid import valid_sizes
+from .table import Row, TensorInfo, Trace, with_search
 
 
 def trace(
@@ -38,16 +41,18 @@ def trace(
     inputs = inputs_for(check_model(model, "trace"), sample, dtype, training)
     run = dry_run(model, inputs, training, _TraceProbe)
     rows, findings = tuple(run.probe.rows), tuple(map(untried, run.probe.warnings))
+    rule = rule_of(run.error) if run.error else None
+    search = functools.partial(valid_sizes, model, inputs, training, rows, rule)
     if run.error is None:
-        return Trace(rows, findings, depth=depth)
+        return with_search(Trace(rows, findings, depth=depth), search)
     if isinstance(run.error, ContractError):
         raise run.error.with_traceback(None)
     finding = refusal(run.error)
-    nearest = nearest_shapes(model, inputs, training, run) if run.probe.on_fakes else ()
+    nearest = nearest_shapes(model, inputs, training, rule) if run.probe.on_fakes else ()
     if nearest:
         advice = f"the nearest sample sizes that work: {' and '.join(map(as_tuple, nearest))}"
         finding = dataclasses.replace(finding, details=(*finding.details, advice))
-    return Trace(rows, (*findings, finding), nearest, depth)
+    return with_search(Trace(rows, (*findings, finding), nearest, depth), search)
 
 
 class _TraceProbe(Probe):
