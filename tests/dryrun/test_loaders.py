@@ -271,6 +271,21 @@ def test_streams_that_can_be_copied_keep_their_place(tmp_path):
             assert [x[:, 0].tolist() for x, _ in loader] == [[1, 2], [3, 4]]
 
 
+def test_a_dataset_that_is_its_own_iterator():
+    class Countdown(IterableDataset):
+        left = 3
+
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            self.left -= 1
+            return X
+
+    dataset = Countdown()
+    assert (passed(nn.Linear(5, 2), dataset), dataset.left) == ([(2, 5)], 3)
+
+
 def test_a_one_shot_stream_is_refused_and_not_read(monkeypatch):
     numbers = (number for number in range(4))
     with pytest.raises(sc.ContractError, match=r"could use up its data, as it uses <generator"):

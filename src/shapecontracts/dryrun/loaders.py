@@ -38,13 +38,13 @@ _AFRESH = {"persistent_workers": False, "_iterator": None, "pin_memory": False}
 
 def gives_batches(sample: object) -> bool:
     """Not every dataset derives from torch's, and people wrap their loaders."""
+    if isinstance(sample, DataLoader | Dataset):
+        return True
     if isinstance(sample, Iterator):
         raise ContractError(
             f"the sample is a {type(sample).__name__}, which a dry run would use up; "
             f"pass the DataLoader or the Dataset itself, or {_INSTEAD}"
         )
-    if isinstance(sample, DataLoader | Dataset):
-        return True
     if isinstance(sample, Sequence | Mapping | nn.Module | type) or hasattr(sample, "__array__"):
         return False
     return _is_loader(sample) or (hasattr(sample, "__getitem__") and hasattr(sample, "__len__"))
