@@ -4,13 +4,12 @@ import contextlib
 import importlib
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..findings.errors import ShapeWarning
-from ..rules.fakes import Fakes
 from .bulk import Bulk
 from .leftovers import no_tensors_left
 from .randomness import divert_generators
@@ -22,11 +21,11 @@ _one_at_a_time = threading.RLock()  # runs share the switches, and torch's flags
 
 
 @contextlib.contextmanager
-def isolated(model: nn.Module, fakes: Fakes | None, lends_arrays: bool) -> Iterator[World]:
-    """Gives the copier for one run, which must take place inside."""
+def isolated(model: nn.Module, convert: Callable[[Tensor], Tensor] | None, lends_arrays: bool) -> Iterator[World]:
+    """Gives the copier for one run, which must take place inside. Without `convert`, its tensors are real copies."""
     importlib.import_module("torch._dynamo")  # the first fake would, and it must not take switches for functions
     bulk = Bulk(lends_arrays)
-    world = World(fakes.like if fakes else bulk.tensor, bulk)
+    world = World(convert or bulk.tensor, bulk)
     with _one_at_a_time, no_tensors_left(model, is_only_thread()), world.entered() as undo:
         divert_generators(world, undo)
         _silence_warnings(world, undo)

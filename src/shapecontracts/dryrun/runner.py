@@ -105,7 +105,7 @@ def _attempt(
 ) -> Run[P]:
     while True:
         try:
-            with isolated(model, fakes, terms.lends_arrays) as world:
+            with isolated(model, fakes.like if fakes else None, terms.lends_arrays) as world:
                 world.copies_gradients = terms.takes_gradients
                 run = _prepared(model, inputs, training, make_probe, fakes, world)
                 run.probe.terms = terms

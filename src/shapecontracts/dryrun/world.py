@@ -78,9 +78,9 @@ class World(Copier):
         if not is_users_function(function) and not is_contract_wrapper(function):
             return function.__globals__
         self._codes.append(function.__code__)
-        return self._own_globals(function.__globals__)
+        return self.own_globals(function.__globals__)
 
-    def _own_globals(self, names: dict[str, Any]) -> Globals:
+    def own_globals(self, names: dict[str, Any]) -> Globals:
         if id(names) not in self._globals:
             self._globals[id(names)] = self.pair(names, Globals(names, self.value, self._builtins))
         return self._globals[id(names)]
@@ -93,7 +93,7 @@ class World(Copier):
 
     def _class_or_module(self, code: type | types.ModuleType) -> Any:
         if isinstance(code, types.ModuleType):
-            return module_over(self._own_globals(vars(code)), code) if is_users_module(code) else code
+            return module_over(self.own_globals(vars(code)), code) if is_users_module(code) else code
         self.pair(code, code)
         self._all(code.__bases__)
         if self._undo is not None and not is_immutable(code) and not issubclass(code, enum.Enum):
