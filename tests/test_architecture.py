@@ -7,7 +7,19 @@ import pytest
 from helpers import ROOT
 
 PACKAGE = ROOT / "src/shapecontracts"
-LAYERS = ["findings", "dims", "edits", "rules", "contracts", "diagnose", "nn", "dryrun", "static", "mending"]
+LAYERS = [
+    "findings",
+    "dims",
+    "edits",
+    "rules",
+    "contracts",
+    "diagnose",
+    "nn",
+    "dryrun",
+    "static",
+    "mending",
+    "annotating",
+]
 FRONT_ENDS = ["mypy", "cli", "pytest_plugin"]
 DEPENDENCIES = {"torch", "jaxtyping", "beartype"}
 EXTRAS = {"mypy": {"mypy"}, "pytest_plugin": {"pytest", "pluggy"}}

@@ -21,6 +21,7 @@ from ..findings.frames import GENERATED_PREFIX, user_place
 F = TypeVar("F", bound=Callable[..., Any])
 
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
+SCRIPTS_A_FUNCTION = torch.jit.frontend.get_jit_def  # TorchScript calls it with each `fn` that it compiles
 
 _VERSION = tuple(int(number) for number in torch.__version__.split(".")[:2])
 CAN_COMPILE_CHECKS = _VERSION >= (2, 10)
