@@ -1,0 +1,83 @@
+"""What a function's own source says of sizes."""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+from types import CodeType
+
+from ..findings.source import Function, definition_of, own_nodes
+
+_MEASURES = frozenset({"shape", "size", "len", "numel"})
+
+
+@functools.cache
+def _definition(code: CodeType, path: str) -> Function | None:
+    """Equal code may stand in two files."""
+    return definition_of(code)
+
+
+def _nodes(code: CodeType) -> Iterator[ast.AST]:
+    definition = _definition(code, code.co_filename)
+    return (node for statement in (definition.body if definition else ()) for node in ast.walk(statement))
+
+
+def word_of(node: ast.AST) -> str:
+    """The `b` of `b`, `a.b` and `a["b"]`."""
+    match node:
+        case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Subscript(slice=ast.Constant(value=str(word))):
+            return word
+    return ""
+
+
+@functools.cache
+def words_in(code: CodeType) -> set[str]:
+    return set(map(word_of, _nodes(code))) | {word for word in code.co_consts if isinstance(word, str)}
+
+
+@functools.cache
+def globals_in(code: CodeType) -> list[str]:
+    names = dict.fromkeys(node.id for node in _nodes(code) if isinstance(node, ast.Name))
+    return [name for name in names if name not in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)]
+
+
+def numbers_in(code: CodeType) -> set[int]:
+    """Those that are written there, and what Python has folded them to."""
+    written = (node.value for node in _nodes(code) if isinstance(node, ast.Constant))
+    return {number for number in (*written, *code.co_consts) if type(number) is int}
+
+
+def loop_counts_in(code: CodeType) -> set[str]:
+    ranges = (node for node in _nodes(code) if isinstance(node, ast.Call) and word_of(node.func).endswith("range"))
+    return {word_of(part) for node in ranges for argument in node.args for part in ast.walk(argument)}
+
+
+def choices_in(code: CodeType, word: str) -> list[str]:
+    """The strings that a variable is compared with."""
+    compared: list[ast.AST] = []
+    for node in _nodes(code):
+        if isinstance(node, ast.Compare) and word_of(node.left) == word:
+            compared += node.comparators
+        elif isinstance(node, ast.Match) and word_of(node.subject) == word:
+            compared += [case.pattern for case in node.cases]
+    parts = (part for node in compared for part in ast.walk(node))
+    return [part.value for part in parts if isinstance(part, ast.Constant) and isinstance(part.value, str)]
+
+
+@functools.cache
+def size_variables(code: CodeType) -> tuple[str, ...]:
+    """The variables that are set to sizes, as in `B, T, C = x.shape` and `head_dim = C // heads`."""
+    definition = _definition(code, code.co_filename)
+    names: list[str] = []
+    for node in own_nodes(definition) if definition else ():
+        if isinstance(node, ast.Assign):
+            is_measured = not _MEASURES.isdisjoint(map(word_of, ast.walk(node.value)))
+            if is_measured or isinstance(node.value, ast.BinOp):
+                names += [part.id for part in ast.walk(node.targets[0]) if isinstance(part, ast.Name)]
+    return tuple(name for name in dict.fromkeys(names) if not name.startswith("_"))
+
+
+def pattern_names(side: str) -> list[str | None]:
+    """The name of each axis on one side of an einops pattern. None for a group or a number."""
+    axes = re.findall(r"\([^)]*\)|\S+", side)
+    return [] if "..." in axes else [axis if axis.isidentifier() and axis[0] != "_" else None for axis in axes]
