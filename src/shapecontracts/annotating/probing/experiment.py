@@ -1,0 +1,77 @@
+"""The replays of one sampled call, and which of them count."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..rows import RESULT, Array, Row, outline
+from .changes import VALUE, Change, Knob, knobs_of
+from .replays import Replayer, Trial
+
+_SPARE_OPERATIONS = 200
+
+
+class Experiment:
+    def __init__(self, replayer: Replayer, first: Trial, seen: Sequence[Row]) -> None:
+        """`seen` are the calls of the run."""
+        self.replayer = replayer
+        self.base = first  # each change is made to this call
+        self.trials = [first]
+        self.knobs = knobs_of(replayer.sample)
+        sizes = [
+            ((path, axis), size)
+            for row in seen
+            for path, array in row.arrays()
+            for axis, size in enumerate(array.shape)
+        ]
+        self.always_one = {place for place, _ in sizes} - {place for place, size in sizes if size != 1}
+        self.free: list[tuple[Knob, ...]] = []  # each of these can change without the others
+        self.stuck: list[Knob] = []  # those that can't change by themselves, or only by a little
+        replayer.most_operations = 4 * first.operations + _SPARE_OPERATIONS
+
+    def size(self, knob: Knob) -> int:
+        return self.base.change.sizes.get(knob, knob.size)
+
+    def resized(self, sizes: Mapping[Knob, int]) -> Change:
+        return self.base.change.resized(sizes)
+
+    def with_size(self, knobs: Iterable[Knob], size: int) -> Change:
+        return self.resized(dict.fromkeys(knobs, size))
+
+    def attempt(self, changes: Iterable[Change]) -> Trial | None:
+        """The first that works. It isn't kept."""
+        return self.replayer.first_working(changes, self._is_fair)
+
+    def keep(self, *trials: Trial | None) -> None:
+        self.trials += filter(None, trials)
+
+    def moved(self, trial: Trial) -> dict[Knob, int]:
+        return {knob: size for knob, size in trial.change.sizes.items() if size != self.size(knob)}
+
+    def result_changes(self, trial: Trial) -> list[tuple[int, int]]:
+        """Each size of the result that differs from the base's: before, and after."""
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        return [(size, after[place]) for place, size in before.items() if after.get(place, size) != size]
+
+    def _is_fair(self, trial: Trial) -> bool:
+        """Some calls come to an end only by accident."""
+        moved = self.moved(trial)
+        settings = {setting.value: new for setting, new in trial.change.settings.items() if type(setting.value) is int}
+        if not moved and not settings:
+            return True
+        if any(knob.axis == VALUE for knob in moved) or any(knob.axis == 0 and knob.size == 1 for knob in moved):
+            return True
+        if not settings and outline(trial.row.result) != outline(self.base.row.result):
+            return False  # a `squeeze` has met, or missed, a size of 1
+        return any(knob.axis == 0 for knob in moved) or 1 in settings or self._keeps_batch(trial, moved, settings)
+
+    def _keeps_batch(self, trial: Trial, moved: Mapping[Knob, int], settings: Mapping[int, int]) -> bool:
+        """`view(-1, 784)` takes images of twice the size, and makes twice as many of them."""
+        batch = next((self.size(knob) for knob in self.knobs if knob.axis == 0), None)
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        leading = [after.get(place, size) for place, size in before.items() if place[1] == 0 and size == batch]
+        followed = {new for knob, new in moved.items() if self.size(knob) == batch} | {batch, settings.get(batch or 0)}
+        return followed.issuperset(leading)
+
+
+def _result_sizes(row: Row) -> dict[tuple[object, int], int]:
+    results: Iterable[tuple[object, Array]] = ((path, array) for path, array in row.arrays() if path[0] == RESULT)
+    return {(path, axis): size for path, array in results for axis, size in enumerate(array.shape)}
