@@ -1,0 +1,1 @@
+"""From rows of sizes to axes, and their names."""

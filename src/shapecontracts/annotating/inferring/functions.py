@@ -1,0 +1,94 @@
+"""All that is known of one function's tensors."""
+
+import ast
+from collections.abc import Sequence
+
+from ...findings.finding import Place
+from ...findings.source import Function
+from ..declared import annotations_of, declared_names, dims_in
+from ..observing.history import History
+from ..probing.study import Study
+from ..rows import Number, Row
+from .axes import Axis, Evidence, Size, Slot, axes_of
+from .forms import Leaf, forms_of
+
+
+class Inferred:
+    def __init__(
+        self, history: History, definition: Function, replayed: Sequence[Row], studies: Sequence[Study]
+    ) -> None:
+        self.id, self.namespace, self.samples = history.id, history.namespace, history.samples
+        self.definition, self.studies = definition, studies
+        self.place = Place(self.id.path, definition.lineno)
+        seen = history.rows()
+        self.seen = len(seen)  # the first rows are those of the run
+        self.rows = list(dict.fromkeys([*seen, *replayed]))
+        self.forms = forms_of(self.rows, self.seen, definition.args.vararg.arg if definition.args.vararg else None)
+        self.leaves = [leaf for form in self.forms.values() for leaf in form.leaves()]
+        self.is_probed = bool(studies) and all(study.trials for study in studies)
+        doubts = set[int]().union(*(study.doubts for study in studies))
+        settings = {own.value for study in studies for own in study.settings if type(own.value) is int}
+        self.axes = axes_of(
+            self.leaves, Evidence(self.seen, self.is_probed, doubts, settings, self._whole_parameters())
+        )
+        self.setting_names = {own.name for study in studies for own in study.settings}
+        self.reserved = declared_names(definition, self.namespace)
+
+    @property
+    def why_untried(self) -> str:
+        failures = (study.failure for study in self.studies if study.failure)
+        return next(failures, "") if self.studies else "it only ran in other processes"
+
+    def _whole_parameters(self) -> dict[str, list[int]]:
+        columns = zip(*(row.values[:-1] for row in self.rows), strict=True)
+        values = {column[0][0]: [seen.value for _, seen in column if isinstance(seen, Number)] for column in columns}
+        return {name: own for name, own in values.items() if len(own) == len(self.rows)}
+
+    def siblings(self, slot: Slot) -> list[Axis]:
+        """The axes of its tensor."""
+        return [self.axes.of_slot(other) for other in self.axes.slots[slot.leaf]]
+
+    def seen_sizes(self, axis: Axis) -> set[Size]:
+        return axis.seen(self.seen)
+
+    def declared_name(self, axis: Axis) -> str | None:
+        """What a hint that the function already has calls it."""
+        annotations = annotations_of(self.definition)
+        for slot in (slot for slot in axis.slots if not slot.broadcasts):
+            siblings = list(self.forms[slot.leaf.parameter].leaves())
+            all_dims = dims_in(annotations[slot.leaf.parameter], self.namespace)
+            if len(all_dims) != len(siblings):
+                continue
+            dims = all_dims[siblings.index(slot.leaf)]
+            names = set()
+            for rank in slot.leaf.ranks:
+                span = (slot.position(rank), slot.end(rank))
+                spans = dims.spans(rank) if dims.fits_rank(rank) else []
+                plain = (own for own, *its in spans if tuple(its) == span and own.variadic == slot.is_variadic)
+                names.add(next((own.name for own in plain if not own.broadcast), None))
+            if len(names) == 1 and (name := names.pop()):
+                return name.lstrip("*")
+        return None
+
+    def first_shape(self, leaf: Leaf) -> tuple[int, ...]:
+        """Of its highest rank."""
+        return max((shapes[0] for shapes in leaf.shapes.values()), key=len)
+
+    def has_seen_several(self, leaf: Leaf) -> bool:
+        """Whether the run showed that the items of its list agree."""
+        return any(len(shapes) > 1 for row, shapes in leaf.shapes.items() if row < self.seen)
+
+    def word_for(self, leaf: Leaf) -> str:
+        """What the source calls it: a parameter, a key, or the variable that is returned."""
+        if not leaf.is_result:
+            return [step for step in leaf.paths[0] if isinstance(step, str)][-1]
+        returns = (node.value for node in ast.walk(self.definition) if isinstance(node, ast.Return) and node.value)
+        for value in returns:
+            for step in leaf.paths[0][1:]:
+                if isinstance(step, str):
+                    return step
+                if isinstance(value, ast.Tuple) and isinstance(step, int) and step < len(value.elts):
+                    value = value.elts[step]
+            if isinstance(value, ast.Name):
+                return value.id
+        return ""
