@@ -54,6 +54,15 @@ def _bearable(hint: Any, conf: BeartypeConf | None, value: object) -> bool:
     return is_bearable(value, hint, conf=conf or _LENIENT)
 
 
+def fits_plain_hint(value: object, text: str, names: dict[str, Any]) -> bool:
+    """As a contract would judge it. A hint that can't be read is not checked."""
+    try:
+        hints = typing.get_type_hints(types.SimpleNamespace(__annotations__={"value": text}), names)
+        return _bearable(hints["value"], None, value)
+    except Exception:
+        return True
+
+
 def hint_text(hint: object) -> str:
     if hint is type(None):
         return "None"

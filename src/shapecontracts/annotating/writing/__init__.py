@@ -1,0 +1,1 @@
+"""From named axes to edits of the source."""
