@@ -36,6 +36,14 @@ def _parser() -> argparse.ArgumentParser:
     add_fixing(run)
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
 
+    usage = "shapecontracts annotate [-h] [--diff] [--steps N] [--contract] (script.py | -m module) [argument ...]"
+    annotate = add("annotate", "run a program, and write shape hints on its functions", usage)
+    annotate.add_argument("-m", dest="module", action="store_true", help="run a module, as `python -m` does")
+    annotate.add_argument("--diff", action="store_true", help="only print the hints, as a patch")
+    annotate.add_argument("--steps", type=int, metavar="N", help="end the run after N steps of training")
+    annotate.add_argument("--contract", action="store_true", help="also add the decorator that enforces the hints")
+    annotate.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
+
     check = add("check", "find shape bugs in source files, without running them")
     check.add_argument("paths", nargs="+", metavar="path", help="Python files, or folders to search for them")
     check.add_argument("--format", choices=["text", "json"], default="text")
