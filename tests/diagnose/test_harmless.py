@@ -42,3 +42,14 @@ def test_a_correct_program_is_not_changed(program):
     assert outcome(program, sc.explain()) == plain
     assert outcome(program, sc.explain(full=True)) == plain
     assert not torch.overrides.has_torch_function((torch.ones(1),))
+
+
+def test_no_python_code_runs_when_a_tensor_is_freed():
+    """An interrupt that came during such a callback would be lost."""
+    called = []
+    with sc.explain():
+        tensors = [torch.ones(2, 3).sum(0)]
+        sys.setprofile(lambda frame, event, _: called.append(frame.f_code.co_name) if event == "call" else None)
+        tensors.clear()
+        sys.setprofile(None)
+    assert called == []

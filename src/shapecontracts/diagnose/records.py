@@ -1,6 +1,5 @@
 """What is known of each live tensor: its axes' names and the steps to its shape."""
 
-import functools
 import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -52,23 +51,24 @@ def _anchor(tensor: Any) -> object:
         return tensor
 
 
-def _forget(entries: dict[int, Entry], entry: Entry) -> None:
-    if entries.get(entry.key) is entry:
-        del entries[entry.key]
-
-
 class Records:
     """Keyed by identity, and gone with the tensor's data. An attribute on the tensor would end up in checkpoints."""
 
     def __init__(self) -> None:
         self._entries: dict[int, Entry] = {}
-        self._forget = functools.partial(_forget, self._entries)
+        self._dead: list[Entry] = []  # a callback that is written in Python would swallow a Ctrl-C that comes during it
         self.has_gaps = False  # operations have gone unwatched
         self.unwatched_results: dict[int, Record] = {}  # by id, which is all that a settled step has time to note
         self._has_seen_columns = False
 
     def clear(self) -> None:
         self._entries.clear()
+
+    def _forget_the_dead(self) -> None:
+        while self._dead:
+            entry = self._dead.pop()
+            if self._entries.get(entry.key) is entry:
+                del self._entries[entry.key]
 
     def entry(self, tensor: object) -> Entry | None:
         entry = self._entries.get(id(tensor))
@@ -86,13 +86,14 @@ class Records:
 
     def set(self, tensor: torch.Tensor, record: Record | None) -> None:
         """None is for a new tensor of which nothing is known: a view may have the id of an earlier one."""
+        self._forget_the_dead()
         key = id(tensor)
         if record is None or isinstance(tensor, torch.nn.Parameter):  # which is its own anchor
             self._entries.pop(key, None)
             return
         entry, anchor = self._entries.get(key), _anchor(tensor)
         if entry is None or entry() is not anchor:
-            entry = Entry(anchor, self._forget)
+            entry = Entry(anchor, self._dead.append)
             entry.key = key
         entry.record = record
         self._entries[key] = entry
