@@ -316,6 +316,15 @@ PROGRAMS = {
         grey = image.convert("L") if os.environ.get("AS_BYTES") else image.convert("F")
         nn.Conv2d(1, 2, 3)(PILToTensor()(grey))
     """,
+    "a helper for two classes or many": """
+        labels = torch.randint(2, (8,))
+        logits = nn.Linear(2, 1)(torch.ones(8, 2))
+        guesses = logits.softmax(dim=1).argmax(dim=1) if len(labels.unique()) > 2 else logits.sigmoid().round()
+    """,
+    "a lazy layer's weight before its first call": """
+        layer = nn.LazyLinear(2)
+        print(f"{layer.weight.dtype}")
+    """,
     "a fallback for a package that isn't installed": """
         try:
             from fused_kernels_of_a_vendor import attention

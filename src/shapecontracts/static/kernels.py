@@ -1,5 +1,6 @@
 """Runs torch's operations on fake tensors, and turns what they refuse into failures."""
 
+import ast
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +16,12 @@ from ..rules.facts import ELEMENTWISE, RESHAPES, VIEWS, Trait, facts_of
 from ..rules.losses import not_a_scalar
 from ..rules.models import UNEXPLAINED
 from ..rules.operation import UNTOLD, Diagnosis, Operand, Operation
+from ..rules.silent import softmax_of_one
 from .frames import Stop
 from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marked, marks_of
 from .sizes.failures import Failure, Premise
 from .sizes.size import Size
+from .source import is_main_guard
 from .values.base import ITEMS_PER_STEP, LONGEST_SEQUENCE, Args, Kwargs, Value, leaves
 from .values.unknown import Unknown
 
@@ -158,7 +161,7 @@ def attempt(
         return _refused(run, name, error, all_marks(inputs), otherwise)
     while watcher.warnings:
         case = watcher.warnings.pop(0)
-        if diagnosis := case.diagnosis():
+        if not _may_be_for_other_models(run, case) and (diagnosis := case.diagnosis()):
             run.fail(_failure(case, diagnosis, all_marks(inputs)), (), case.site)
     run.operations += bool(inputs)
     if not run.has_wrong_rank:
@@ -166,6 +169,16 @@ def attempt(
     if run.aides and not run.doubt:
         run.log.passed_at[run.site().place()] = run.operations
     return result
+
+
+def _may_be_for_other_models(run: "Run", case: Case) -> bool:
+    """A branch that we may have taken by a guess can be what keeps a model of one output from a softmax."""
+    is_a_guess = run.conditions > 0 or run.probe.has_guessed
+    if case.rule is not softmax_of_one or not is_a_guess or run.aides:  # a trial has its finding already
+        return False
+    nodes = ast.walk(run.frame.source.tree)
+    branches = (node for node in nodes if isinstance(node, ast.If | ast.IfExp) and not is_main_guard(node))
+    return any(run.frame.node in ast.walk(branch) for branch in branches)
 
 
 def expect_scalar(run: "Run", loss: Tensor) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ..findings.finding import Finding
 from ..findings.sites import Site
@@ -192,7 +193,7 @@ class Run:
         return value
 
     def note_shape(self, node: ast.expr, value: Any) -> None:
-        if isinstance(value, Tensor) and self.frame.source is self.source:
+        if isinstance(value, Tensor) and self.frame.source is self.source and not is_lazy(value):
             dtype = value.dtype if has_sure_dtype(value) else None
             self.shapes.setdefault(node, {})[tuple(value.shape), dtype] = None
 

@@ -108,7 +108,7 @@ class Source:
         return any(map(is_main_guard, self.tree.body))
 
 
-def is_main_guard(statement: ast.stmt) -> bool:
+def is_main_guard(statement: ast.AST) -> bool:
     return isinstance(statement, ast.If) and text_of(statement.test) == "__name__ == '__main__'"
 
 
