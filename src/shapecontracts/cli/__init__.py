@@ -45,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     annotate.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its own arguments")
 
     check = add("check", "find shape bugs in source files, without running them")
-    check.add_argument("paths", nargs="+", metavar="path", help="Python files, or folders to search for them")
+    check.add_argument(
+        "paths", nargs="+", metavar="path", help="Python files, notebooks, or folders to search for them"
+    )
     check.add_argument("--format", choices=["text", "json"], default="text")
     check.add_argument("--args", metavar='"..."', help="the command line that the checked script would get")
     add_fixing(check)

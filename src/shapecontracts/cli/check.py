@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..dims.display import count
+from ..findings.cells import NOTEBOOK, file_and_cell, file_of, is_notebook
 from ..findings.finding import Finding, short_path
 from ..mending import mend
 from ..mending.applying import Rounds
@@ -23,7 +24,7 @@ from ..static.report import EXTENTS, Coverage, Report
 from ..static.settings import SettingsError
 from ..static.workspace import TorchIsMissing, Workspace, combined
 from . import UsageError
-from .fixing import print_patch, saved, say_what_changed
+from .fixing import print_patch, saved, say_what_changed, show_fixes
 from .terminal import write
 
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
@@ -40,7 +41,7 @@ _TITLES = {
 def main(options: argparse.Namespace) -> int:
     if options.diff and options.format == "json":
         raise UsageError("--diff prints a patch; without it, the JSON has the edits")
-    paths = list(dict.fromkeys(file for path in options.paths for file in _python_files(path)))
+    paths = list(dict.fromkeys(file for path in options.paths for file in _source_files(path)))
     try:
         arguments = None if options.args is None else shlex.split(options.args)
     except ValueError as error:
@@ -57,11 +58,15 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError(error) from None
     except TorchIsMissing:
         raise UsageError("torch is not installed here, and the shapes are worked out with it") from None
+    named = set(map(os.path.abspath, options.paths))
+    report, found = _excusing_notebooks(report, named), _excusing_notebooks(found, named)
 
     for obstacle in rounds.obstacles:
         write(f"A fix was not applied: {obstacle}.", sys.stderr)
     if options.diff:
         print_patch(rounds.contents, rounds.as_read, sys.stdout.buffer)
+        in_cells = [(own, fix) for own, fix in rounds.mended if is_notebook(file_of(fix.edits[-1].path))]
+        show_fixes(in_cells, "would fix", sys.stderr)  # a patch of JSON names no cell, and may be one long line
         return _status(found)
     mended = rounds.mended
     if mended and not saved(rounds.contents, rounds.as_read):
@@ -74,6 +79,16 @@ def main(options: argparse.Namespace) -> int:
             say_what_changed(mended, sys.stdout)
         _print(report, len(paths), options.verbose)
     return _status(report)
+
+
+def _excusing_notebooks(report: Report, named: set[str]) -> Report:
+    """A broken notebook that only lies in a folder fails no check."""
+
+    def excused(finding: Finding) -> Finding:
+        is_excused = finding.rule == "unreadable" and is_notebook(finding.path) and finding.path not in named
+        return dataclasses.replace(finding, severity="note") if is_excused else finding
+
+    return dataclasses.replace(report, findings=list(map(excused, report.findings)))
 
 
 def _status(report: Report) -> int:
@@ -92,16 +107,14 @@ def _rare_collections() -> Iterator[None]:
         atexit.register(gc.freeze)
 
 
-def _python_files(path: str) -> Iterator[str]:
+def _source_files(path: str) -> Iterator[str]:
     if not os.path.exists(path):
         raise UsageError(f"there is no file or folder {path}")
-    if path.endswith(".ipynb"):
-        raise UsageError(f"{path} is a notebook; check reads Python files")
     if not os.path.isdir(path):
         yield os.path.abspath(path)
     for folder, inner, files in os.walk(os.path.abspath(path)):
         inner[:] = sorted(name for name in inner if not _is_skipped(folder, name))
-        yield from (os.path.join(folder, name) for name in sorted(files) if name.endswith(".py"))
+        yield from (os.path.join(folder, name) for name in sorted(files) if name.endswith((".py", NOTEBOOK)))
 
 
 def _is_skipped(parent: str, folder: str) -> bool:
@@ -161,20 +174,26 @@ def _finding_entry(finding: Finding) -> dict[str, Any]:
     entry = dataclasses.asdict(finding)
     entry["notes"] = [note._asdict() for note in finding.notes]
     for part in (entry, *entry["notes"], *(edit for fix in entry["fixes"] for edit in fix["edits"])):
-        part["path"] = short_path(part["path"])
+        part |= _where(part["path"])
     return entry
+
+
+def _where(path: str) -> dict[str, Any]:
+    file, cell = file_and_cell(path)
+    return {"path": short_path(file)} if cell is None else {"path": short_path(file), "cell": cell}
 
 
 def _as_json(report: Report) -> dict[str, Any]:
     def coverage_entry(item: Coverage) -> dict[str, Any]:
+        lost_in = _where(item.loss.place.path) if item.loss else {"path": None}
         return {
             "name": item.name,
-            "path": short_path(item.place.path),
+            **_where(item.place.path),
             "line": item.place.line,
             "followed": item.extent,
             "has_shape_hints": item.is_annotated,
             "lost_at_line": item.loss and item.loss.place.line,
-            "lost_in_path": item.loss and short_path(item.loss.place.path),
+            **{f"lost_in_{key}": value for key, value in lost_in.items()},
             "reason": item.loss and item.loss.reason,
             "hint": (item.loss and item.loss.hint) or None,
         }

@@ -9,6 +9,7 @@ from ..dims.display import count
 from ..edits.content import NotApplicable
 from ..edits.diffs import patch
 from ..edits.saving import save
+from ..findings.cells import file_of
 from ..findings.finding import Finding, Fix, short_path
 from .terminal import write
 
@@ -38,10 +39,14 @@ def saved(contents: Mapping[str, bytes], as_read: Mapping[str, bytes | None]) ->
     return True
 
 
-def say_what_changed(mended: Mended, stream: TextIO) -> None:
+def show_fixes(mended: Mended, verb: str, stream: TextIO) -> None:
     for finding, fix in mended:
         edit = fix.edits[-1]
-        lines = [f"{short_path(edit.path)}:{edit.line}: fixed: {fix.title}  [{finding.rule}]"]
+        lines = [f"{short_path(edit.path)}:{edit.line}: {verb}: {fix.title}  [{finding.rule}]"]
         write("\n".join([*lines, *(f"      {row}" for row in fix.diff)]), stream)
-    files = {edit.path for _, fix in mended for edit in fix.edits}
+
+
+def say_what_changed(mended: Mended, stream: TextIO) -> None:
+    show_fixes(mended, "fixed", stream)
+    files = {file_of(edit.path) for _, fix in mended for edit in fix.edits}
     write(f"Applied {count(len(mended), 'fix', 'fixes')} to {count(len(files), 'file')}.", stream)

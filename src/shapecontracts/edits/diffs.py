@@ -6,10 +6,10 @@ import io
 import os
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
-from ..findings.finding import Edit
+from ..findings.finding import Edit, Place, short_path
 
 _WORD = re.compile(r"\w+|\W")
 
@@ -41,18 +41,28 @@ def _shared_start(one: list[str], other: list[str]) -> int:
     return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
 
 
-def _lines(content: bytes) -> list[str]:
-    return list(io.StringIO(importlib.util.decode_source(content)))
-
-
 def hunks(before: bytes, after: bytes) -> Iterator[Hunk]:
-    old, new = _lines(before), _lines(after)
+    return text_hunks(importlib.util.decode_source(before), importlib.util.decode_source(after))
+
+
+def text_hunks(before: str, after: str) -> Iterator[Hunk]:
+    old, new = list(io.StringIO(before)), list(io.StringIO(after))
     for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         if kind == "replace" and end - start == new_end - new_start:
             pairs = enumerate(zip(old[start:end], new[new_start:new_end], strict=True), start + 1)
             yield from (Hunk(line, [one], [other]) for line, (one, other) in pairs if one != other)
         elif kind != "equal":
             yield Hunk(start + 1, old[start:end], new[new_start:new_end])
+
+
+def shown_rows(path: str, changes: Iterable[Hunk], known: Container[Place]) -> list[str]:
+    """Each hunk's `-` and `+` lines, under a heading unless the reader knows its place."""
+    rows = []
+    for hunk in changes:
+        if Place(path, hunk.line) not in known:
+            rows.append(f"at {short_path(path)}, line {hunk.line}")
+        rows += hunk.rows()
+    return rows
 
 
 def line_after(changes: list[Hunk], line: int) -> int:

@@ -3,7 +3,7 @@
 import ast
 import functools
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from string import Template
 
 from ..findings.finding import Edit
@@ -19,8 +19,10 @@ def extent(node: ast.AST) -> tuple[int, ...]:
 
 
 class Document:
-    def __init__(self, path: str, content: bytes) -> None:
-        self.path = path
+    """`modules` has the name of each module that a cell can use without importing it."""
+
+    def __init__(self, path: str, content: bytes, modules: Mapping[str, str] | None = None) -> None:
+        self.path, self._modules = path, modules or {}
         text = importlib.util.decode_source(content)
         self.lines = text.split("\n")
         self.tree = parse_quietly(text, path)
@@ -84,7 +86,7 @@ class Document:
     @functools.cached_property
     def _imported(self) -> dict[str, str]:
         """The name for each dotted path that the module itself imports."""
-        names: dict[str, str] = {}
+        names = dict(self._modules)
         for node in self.tree.body:
             if isinstance(node, ast.ImportFrom) and not node.level:
                 names |= {f"{node.module}.{alias.name}": alias.asname or alias.name for alias in node.names}

@@ -3,10 +3,11 @@
 import dataclasses
 import linecache
 import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
+
+from .session import cell_name
 
 Severity = Literal["error", "warning", "note"]  # a note is no problem of the user's, and fails no check
 
@@ -91,10 +92,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()  # best first; `fix` is their text
 
     def __str__(self) -> str:
-        lines = [f"{short_path(self.path)}:{self.line}: {self.severity}: {self.message}  [{self.rule}]"]
-        lines += [f"    {text}" for text in (self.source, *self.details) if text]
-        lines += [f"{short_path(note.path)}:{note.line}: note: {note.message}" for note in self.notes]
-        return "\n".join([*lines, *(f"    {line}" for line in fix_lines(self))])
+        return as_text(self, lambda place: f"{short_path(place.path)}:{place.line}")
 
 
 for _public in (Edit, Fix, Finding):
@@ -103,10 +101,21 @@ for _public in (Edit, Fix, Finding):
 F = TypeVar("F", bound=Finding)
 
 
+def as_text(finding: Finding, where: Callable[[Place], str]) -> str:
+    lines = [f"{where(Place(finding.path, finding.line))}: {finding.severity}: {finding.message}  [{finding.rule}]"]
+    lines += [f"    {text}" for text in (finding.source, *finding.details) if text]
+    lines += [f"{where(Place(note.path, note.line))}: note: {note.message}" for note in finding.notes]
+    return "\n".join([*lines, *(f"    {line}" for line in fix_lines(finding))])
+
+
 def fix_lines(finding: Finding) -> list[str]:
     if not finding.fixes:  # as in a finding that 0.1.0 has pickled
         return [f"fix: {finding.fix}"] if finding.fix else []
     return [line for fix in finding.fixes for line in (f"fix: {fix.title}", *(f"  {row}" for row in fix.diff))]
+
+
+def pointed_at(finding: Finding) -> set[Place]:
+    return {Place(finding.path, finding.line), *(Place(note.path, note.line) for note in finding.notes)}
 
 
 def with_fixes(finding: F, fixes: Sequence[Fix]) -> F:
@@ -149,9 +158,8 @@ def finding_at(
 
 def short_path(path: str) -> str:
     """The path relative to the working directory, if it lies below it. A notebook's cell goes by its number."""
-    shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
-    if shell is not None and (cell := shell.compile.format_code_name(path)):
-        return str(cell[1])
+    if cell := cell_name(path):
+        return cell
     try:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:  # the working directory was deleted

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..edits.content import edited
+from ..edits.notebook import edited_notebook
 from ..edits.saving import obstacle
+from ..findings.cells import file_of, is_notebook
 from ..findings.finding import Edit, Finding, Fix, short_path
 from ..findings.ignores import is_ignored
 from ..static.report import Report
@@ -17,8 +19,11 @@ def sure_fix(finding: Finding) -> Fix | None:
 
 
 def with_edits(edits: Sequence[Edit], content: Callable[[str], bytes | None]) -> dict[str, bytes]:
-    paths = dict.fromkeys(edit.path for edit in edits)
-    return {path: edited(content(path) or b"", (edit for edit in edits if edit.path == path)) for path in paths}
+    changed = {}
+    for file in dict.fromkeys(file_of(edit.path) for edit in edits):
+        own = [edit for edit in edits if file_of(edit.path) == file]
+        changed[file] = (edited_notebook if is_notebook(file) else edited)(content(file) or b"", own)
+    return changed
 
 
 def compatible(findings: Iterable[Finding]) -> list[tuple[Finding, Fix]]:
@@ -39,6 +44,10 @@ def compatible(findings: Iterable[Finding]) -> list[tuple[Finding, Fix]]:
 def _is_local(finding: Finding, fix: Fix) -> bool:
     places = {(edit.path, line) for edit in fix.edits for line in (edit.line, edit.end_line)}
     return finding.severity == "warning" and places == {(finding.path, finding.line)}
+
+
+def _files_with_findings(report: Report) -> set[str]:
+    return {file_of(finding.path) for finding in report.findings if finding.severity != "note"}
 
 
 class Rounds:
@@ -68,7 +77,7 @@ class Rounds:
         if reason is None:
             after = self._checked(changed)
             # The trial has only followed the file that the finding is in.
-            harmed = {own.path for own in after.findings} - {own.path for own in report.findings}
+            harmed = _files_with_findings(after) - _files_with_findings(report)
             if not harmed:
                 self.contents |= changed
                 self.mended.append((finding, fix))

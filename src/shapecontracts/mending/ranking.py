@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..edits.content import NotApplicable
-from ..edits.diffs import Hunk
+from ..edits.diffs import Hunk, shown_rows
 from ..edits.writing import Way, Writer
 from ..findings.candidates import Candidate, Evidence, SetArgument, Wrap
 from ..findings.drafts import MOST_FIXES, untried
-from ..findings.finding import Finding, Fix, Note, Place, short_path, with_fixes
+from ..findings.finding import Finding, Fix, Note, Place, pointed_at, short_path, with_fixes
 from ..findings.ignores import silences
 from ..findings.sites import Site
 from .bookkeeping import OtherBatch
@@ -78,7 +78,9 @@ class Mender:
         is_doubtful = first.candidate.needs_trial or bool(first.candidate.condition)
         if is_doubtful or not self._trouble or not may_be_another_mistake(following, self._trouble):
             return None
-        condition = f"the next failure, on line {following.place.line}, has a cause of its own"
+        place = self._bench.as_written(following.place, first.version)
+        elsewhere = "" if place.path == self._trouble.place.path else f" of {short_path(place.path)}"
+        condition = f"the next failure, on line {place.line}{elsewhere}, has a cause of its own"
         return first._replace(candidate=_as_guess(first.candidate, condition))
 
     def _heeding_weights(self, candidate: Candidate) -> Candidate:
@@ -214,21 +216,15 @@ def with_ranked(finding: Finding, ranking: Ranking) -> Finding:
     edited = [
         Place(path, hunk.line) for path, hunks in (first.hunks.items() if first else ()) for hunk in hunks if hunk.old
     ]
-    if edited and _pointed_at(finding).isdisjoint(edited):
+    if edited and pointed_at(finding).isdisjoint(edited):
         finding = dataclasses.replace(finding, notes=(*finding.notes[:1], Note(*edited[0], "this is the line to edit")))
-    return with_fixes(finding, [_fix(own, ranking.is_sure, _pointed_at(finding)) for own in ranking.best])
+    return with_fixes(finding, [_fix(own, ranking.is_sure, pointed_at(finding)) for own in ranking.best])
 
 
-def _pointed_at(finding: Finding) -> set[Place]:
-    return {Place(finding.path, finding.line), *(Place(note.path, note.line) for note in finding.notes)}
-
-
-def _fix(tried: Tried, is_sure: bool, pointed_at: set[Place]) -> Fix:
+def _fix(tried: Tried, is_sure: bool, known: set[Place]) -> Fix:
     candidate = dataclasses.replace(tried.candidate, title=tried.title)
     edits, diff = [], []
     for path, hunks in tried.version.hunks.items() if tried.version else ():
-        for hunk in hunks:
-            edits.append(hunk.edit(path))
-            heading = [] if Place(path, hunk.line) in pointed_at else [f"at {short_path(path)}, line {hunk.line}"]
-            diff += [*heading, *hunk.rows()]
+        edits += [hunk.edit(path) for hunk in hunks]
+        diff += shown_rows(path, hunks, known)
     return Fix(candidate.full_title(is_sure), tuple(edits), is_sure, tuple(diff))

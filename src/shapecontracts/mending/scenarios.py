@@ -16,6 +16,7 @@ from ..findings.drafts import Draft
 from ..findings.finding import Edit, Place
 from ..findings.frames import Owner, owner_of
 from ..findings.ignores import silences
+from ..findings.session import modules_in_scope
 from ..findings.source import quote_from
 from ..rules.operation import Clash, Operation
 from ..static.aides import Aide, Log
@@ -146,8 +147,13 @@ class Bench:
             self._documents[key] = None
             with contextlib.suppress(*UNREADABLE):
                 is_users = owner_of(path) is Owner.USER and not path.endswith(".pyi")
-                self._documents[key] = Document(*key) if is_users else None
+                self._documents[key] = Document(*key, modules_in_scope(path)) if is_users else None
         return self._documents[key]
+
+    def as_written(self, place: Place, version: Version | None) -> Place:
+        """Where the user has a line of this version."""
+        place = self.original.moved(place, since=version)
+        return self._project.notebook.in_cell(place) if self._project.notebook else place
 
     def _show(self, version: Version) -> None:
         for path in {*self._project.unsaved, *version.contents}:

@@ -1,6 +1,7 @@
 """Finds and reads the user's files and the stubs. No torch here."""
 
 import ast
+import contextlib
 import copy
 import hashlib
 import io
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from ..findings.frames import INSTALL_FOLDERS
 from ..findings.source import parse_quietly
+from .notebooks import NotebookScript
 from .source import IMPORTS, UNREADABLE, Source, decoded
 
 _MENTIONS_TENSORS = re.compile(r"\b(?:torch|torchvision|timm|lightning|pytorch_lightning|jaxtyping|shapecontracts)\b")
@@ -61,6 +63,7 @@ class Project:
         self.unsaved: dict[str, bytes] = {}
         self.read: set[str] = set()  # every path that has had a say since this was last cleared, found or not
         self.dead_ends: set[object] = set()  # the calls that were given up while checking the current file
+        self.notebook: NotebookScript | None = None  # the one that is being checked
         self._locate = locate
         self._contents: dict[str, bytes | None] = {}
         self._sources: dict[str, tuple[bytes, Source | None]] = {}
@@ -72,6 +75,15 @@ class Project:
         twin = copy.copy(self)
         twin.unsaved, twin._sources, twin.dead_ends = dict(self.unsaved), dict(self._sources), set()
         return twin
+
+    @contextlib.contextmanager
+    def reading_as_script(self, notebook: NotebookScript) -> Iterator[None]:
+        unsaved = self.unsaved
+        self.notebook, self.unsaved = notebook, unsaved | {notebook.path: notebook.content}
+        try:
+            yield
+        finally:
+            self.notebook, self.unsaved = None, unsaved
 
     def refresh(self) -> None:
         """Look at the disk again. Files that are unchanged aren't parsed again."""

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..edits.notebook import BrokenNotebook, read_cells
+from ..findings.cells import is_notebook
 from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at
 from . import installed
 from .cache import Cache, Digests
+from .notebooks import NotebookScript
 from .project import Project, module_name
 from .report import Report
 from .settings import stub_folders
@@ -40,6 +43,7 @@ class Workspace:
         self._project = Project(self.stub_folders, arguments, locate)
         self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
         self._reports: dict[tuple[str, bool], tuple[Digests, Report]] = {}
+        self._notebooks: dict[str, tuple[bytes, NotebookScript]] = {}
 
     def set_text(self, path: str, content: bytes | None) -> None:
         """What an editor holds in place of the file. None goes back to the disk."""
@@ -63,8 +67,32 @@ class Workspace:
         return sorted(self._reports[os.path.abspath(path), False][0])
 
     def check(self, path: str, with_shapes: bool = False) -> Report:
-        """`with_shapes` also fills in the shape at each span, which takes more runs."""
+        """`with_shapes` also fills in the shape at each span, which takes more runs.
+
+        A notebook is reported by cell, with the paths of `findings/cells.py`.
+        """
         path = os.path.abspath(path)
+        if not is_notebook(path):
+            return self._checked(path, with_shapes)
+        try:
+            notebook = self._notebook(path)
+        except (BrokenNotebook, OSError) as error:
+            message, line = f"this notebook cannot be checked: {error}", getattr(error, "line", 1)
+            report = Report()
+            report.add(Finding(rule="unreadable", message=message, path=path, line=line))
+            self._reports[path, with_shapes] = {path: self.digest(path)}, report
+            return report
+        with self._project.reading_as_script(notebook):  # so a change of its outputs alone costs no new check
+            return notebook.by_cell(self._checked(path, with_shapes), self.content)
+
+    def _notebook(self, path: str) -> NotebookScript:
+        content = self.content(path)
+        content = Path(path).read_bytes() if content is None else content  # for the reason why it can't be read
+        if path not in self._notebooks or self._notebooks[path][0] != content:
+            self._notebooks[path] = content, NotebookScript(path, read_cells(content))
+        return self._notebooks[path][1]
+
+    def _checked(self, path: str, with_shapes: bool) -> Report:
         cache = None if with_shapes else self._cache
         known = self._reports.get((path, with_shapes))
         if known is None or any(self.digest(file) != before for file, before in known[0].items()):
