@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from ..findings.errors import ContractError, warn
 from ..findings.finding import Finding, Place
 from .gates import current_listener
+from .idle import hint_if_idle
 from .lookahead import Opening
 from .relays import passed_over
 from .settling import SettlingWatcher
@@ -122,4 +123,5 @@ def explain(*, full: bool = False) -> Explaining:
     """
     if not isinstance(full, bool):
         raise ContractError(f"full must be True or False, not {type(full).__name__}")
+    hint_if_idle(sys._getframe(1))
     return Explaining(full=full)
