@@ -14,7 +14,7 @@ from ..contracts.declarations import forward_of
 from ..dims.expressions import Malformed, evaluate, parse_expression
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
-from ..findings.source import Function, definition_of, tree_of, written_function
+from ..findings.source import Function, definition_of, tree_of, trees_in_sight, written_function
 from ..rules.constructors import enclosing_transformer_layer, parameters_of, setting, shortest, torch_class
 from ..rules.operation import Layer
 from .variables import argument_of, assignments, calls_of
@@ -117,23 +117,24 @@ def _search(layer: Layer, near: Site | None) -> Site | None:
         owner = root.get_submodule(".".join(parts[:depth]))
         if not type(owner).__module__.startswith("torch.") and not parts[depth].isdigit():
             return _new_head(parts[-1], module, near) if is_librarys(owner) else _in_class(owner, parts[depth:], module)
-    tree = tree_of(near.path) if near else None
-    if tree is None or near is None:
-        return None
-    found = _matching_calls([tree], module)
-    if len(found) != 1:
-        containers = [call for call in calls_of(tree, type(root).__name__) if parts]
-        found = [call for call in (_descend(container, root, parts) for container in containers) if call in found]
-    return Site(near.path, found[0]) if len(found) == 1 else None
+    for path, tree in trees_in_sight(near.path) if near else ():
+        if not (found := _matching_calls([tree], module)):
+            continue
+        if len(found) != 1:
+            containers = [call for call in calls_of(tree, type(root).__name__) if parts]
+            found = [call for call in (_descend(container, root, parts) for container in containers) if call in found]
+        return Site(path, found[0]) if len(found) == 1 else None
+    return None
 
 
 def _new_head(name: str, module: nn.Module, near: Site | None) -> Site | None:
     """As in `backbone.fc = nn.Linear(512, 2)`."""
-    tree = tree_of(near.path) if near else None
-    assigned = [node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.Assign)]
-    values = [node.value for node in assigned if ast.unparse(node.targets[0]).endswith((f".{name}", f"[{name}]"))]
-    found = _matching_calls(values, module)
-    return Site(near.path, found[0]) if near and len(found) == 1 else None
+    for path, tree in trees_in_sight(near.path) if near else ():
+        assigned = [node for node in ast.walk(tree) if isinstance(node, ast.Assign)]
+        values = [node.value for node in assigned if ast.unparse(node.targets[0]).endswith((f".{name}", f"[{name}]"))]
+        if found := _matching_calls(values, module):
+            return Site(path, found[0]) if len(found) == 1 else None
+    return None
 
 
 def _in_class(owner: nn.Module, parts: list[str], module: nn.Module) -> Site | None:

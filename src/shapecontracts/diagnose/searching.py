@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from ..findings.frames import Owner, Stack, owner_of
 from ..findings.sites import RunningSite, Site
-from ..findings.source import definition_of, tree_of
+from ..findings.source import definition_of, tree_of, trees_in_sight
 from .variables import calls_of
 
 
@@ -20,11 +20,15 @@ def users_site(stack: Stack) -> Site | None:
 
 
 def calls_named(name: str, stack: Stack, classes: Iterable[type] = ()) -> list[Site]:
-    """In the files of the user's frames, and in those that define these classes."""
+    """In the files of the user's frames, and in those that define these classes; else in the last cell that has any."""
     codes = [call.frame.f_code for call in users_calls(stack)]
     codes += [member.__code__ for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
     paths = dict.fromkeys(code.co_filename for code in codes if owner_of(code.co_filename) is Owner.USER)
-    return [Site(path, call) for path in paths if (tree := tree_of(path)) for call in calls_of(tree, name)]
+    found = [Site(path, call) for path in paths if (tree := tree_of(path)) for call in calls_of(tree, name)]
+    for path, tree in trees_in_sight(codes[0].co_filename) if codes and not found else ():
+        if calls := calls_of(tree, name):
+            return [Site(path, call) for call in calls]
+    return found
 
 
 def only(sites: list[Site]) -> Site | None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from .finding import Place
 from .frames import place_of
+from .session import cells_before
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -37,6 +38,13 @@ def quote_from(path: str, content: bytes) -> None:
 def tree_of(path: str) -> ast.Module | None:
     """The parsed file or notebook cell; None if its text is gone or does not parse."""
     return _parse("".join(linecache.getlines(path)))
+
+
+def trees_in_sight(path: str) -> Iterator[tuple[str, ast.Module]]:
+    """The file's own. After a cell's come those of the cells before it, latest first."""
+    for own in (path, *(cell.path for cell in reversed(cells_before(path)))):
+        if tree := tree_of(own):
+            yield own, tree
 
 
 def parse_quietly(text: str, path: str = "<unknown>") -> ast.Module:

@@ -1,7 +1,9 @@
 """Scenarios for a running program. Where its source leaves a value open, the program's own value stands in."""
 
 import ast
+import contextlib
 import inspect
+import math
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
@@ -12,11 +14,12 @@ from torch.nn.parameter import is_lazy
 from ..diagnose.calls import module_call
 from ..findings.finding import Place
 from ..findings.frames import Call, Owner, Stack, owner_of
+from ..findings.session import ExecutedCell, cells_before
 from ..findings.sites import RunningSite, Site
 from ..findings.source import definition_of, own_nodes, tree_of
 from ..static.aides import Aide
 from ..static.entries import Entry, start
-from ..static.frames import Frame, Scope
+from ..static.frames import Frame, Scope, Stop
 from ..static.heap import MISSING
 from ..static.marks import has_sure_dtype
 from ..static.run import Run
@@ -27,10 +30,11 @@ from ..static.values.arrays import Array
 from ..static.values.base import leaves
 from ..static.values.instances import Instance
 from ..static.values.unknown import Unknown
+from .history import names_set_in, program_of
 from .scenarios import Scenario, Version
 from .witness import Witness
 
-_MODULE = "<module>"
+_MODULE = "<module>"  # as a qualified name, since IPython 7 gives a cell another plain one
 
 
 def scenarios_for(stack: Stack) -> Iterator["_Replay"]:
@@ -40,7 +44,10 @@ def scenarios_for(stack: Stack) -> Iterator["_Replay"]:
     users = [call for call in stack if owner_of(call.frame.f_code.co_filename) is Owner.USER]
     models = [at for at, call in enumerate(stack) if module_call(call.frame)]
     drivers = [call for call in users if not models or call in stack[: models[0]]]
-    if drivers:
+    if drivers and (earlier := cells_before(drivers[0].frame.f_code.co_filename)) and _is_main(drivers[0].frame):
+        yield _FromCells(earlier, users, drivers, takes_other_shapes=False)
+        yield _FromCells(earlier, users, drivers, takes_other_shapes=True)
+    elif drivers:
         yield _FromFrame(users, drivers, takes_other_shapes=False)
     for first in dict.fromkeys(drivers[-2:]):
         yield _FromFrame(users, drivers[drivers.index(first) :], takes_other_shapes=True)
@@ -49,7 +56,7 @@ def scenarios_for(stack: Stack) -> Iterator["_Replay"]:
 
 
 def _is_main(frame: FrameType) -> bool:
-    return frame.f_code.co_name == _MODULE and frame.f_globals.get("__name__") == "__main__"
+    return frame.f_code.co_qualname == _MODULE and frame.f_globals.get("__name__") == "__main__"
 
 
 class _Replay(Scenario, Aide):
@@ -121,7 +128,7 @@ class _FromFrame(_Replay):
 
     def start(self, run: Run, version: Version, batch: int | None) -> None:
         super().start(run, version, batch)
-        start(run, Entry(), None if self._frame.f_code.co_name == _MODULE else self._call)
+        start(run, Entry(), None if self._frame.f_code.co_qualname == _MODULE else self._call)
 
     def _call(self, run: Run) -> None:
         code, variables = self._frame.f_code, self._frame.f_locals
@@ -134,6 +141,37 @@ class _FromFrame(_Replay):
             names = filter(None, (*listed.args, listed.varargs, listed.varkw))
             arguments = {name: self._witness.value(variables.get(name)) for name in names}
             run_function(run, bare_function(run, node, outer)[0], arguments)
+
+
+class _FromCells(_Replay):
+    """A notebook's cells as one program, up to the running one."""
+
+    def __init__(self, earlier: list[ExecutedCell], users: Stack, drivers: Stack, takes_other_shapes: bool) -> None:
+        frame = drivers[0].frame
+        super().__init__(frame.f_code.co_filename, users, drivers, takes_other_shapes)
+        self._cells = program_of(self.path, earlier)
+        set_later = set(_last_stores(drivers[0]))
+        for cell in reversed(earlier):
+            stores = _stores_in(tree_of(cell.path), math.inf)
+            own = {name: lines for name, lines in stores.items() if name not in set_later}
+            self._drivers[f"{cell.path}:{_MODULE}"] = frame, own
+            set_later |= names_set_in(cell.path)
+
+    def start(self, run: Run, version: Version, batch: int | None) -> None:
+        super().start(run, version, batch)
+        start(run, Entry(), self._run_cells)
+
+    def _run_cells(self, run: Run) -> None:
+        shared = run.frame.scope.names
+        for cell in [*self._cells, ExecutedCell(self.path, has_failed=False)]:
+            if source := run.project.source_if_readable(cell.path):
+                scope = run.modules[source] = Scope(source, names=shared, is_script=True, is_cell=True)
+                run.frames[0] = Frame(scope, source, born=-1)
+                if cell.has_failed:  # it has set some of its variables, and its failure is not the one in question
+                    with run.doubting(), contextlib.suppress(Stop):
+                        run.execute(source.tree.body)
+                else:
+                    run.execute(source.tree.body)
 
 
 class FromLine(_Replay):
@@ -190,8 +228,11 @@ def _name_of(frame: FrameType) -> str:
 def _last_stores(call: Call) -> dict[str, tuple[int, int]]:
     """For each variable, the lines of the statement that has given it the value which it has now."""
     code = call.frame.f_code
-    scope = tree_of(code.co_filename) if code.co_name == _MODULE else definition_of(code)
-    now = RunningSite(*call).place().line
+    scope = tree_of(code.co_filename) if code.co_qualname == _MODULE else definition_of(code)
+    return _stores_in(scope, RunningSite(*call).place().line)
+
+
+def _stores_in(scope: ast.AST | None, now: float) -> dict[str, tuple[int, int]]:
     stores: dict[str, tuple[int, int]] = {}
     for node in own_nodes(scope) if scope else ():
         if isinstance(node, ast.For):

@@ -43,6 +43,7 @@ class Scope:
     names: Variables = field(default_factory=Variables)
     outer_names: set[str] = field(default_factory=set)  # declared global or nonlocal
     is_script: bool = False  # the module is being followed from its first line
+    is_cell: bool = False  # it shares its names with other cells, so each is set when its line comes
     started: set[object] = field(default_factory=set)  # of a module: the names and statements already taken up
 
 

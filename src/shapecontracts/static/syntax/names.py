@@ -76,7 +76,7 @@ def _global(run: "Run", scope: Scope, name: str) -> Any:
     if name in scope.started or name not in source.bindings():  # the first ends a cycle of imports
         return MISSING
     definition = source.definition(name)
-    if definition is None and scope.is_script:
+    if scope.is_cell or (definition is None and scope.is_script):
         return MISSING
     scope.started.add(name)
     if isinstance(definition, IMPORTS):

@@ -53,7 +53,8 @@ def _global(run: "Run", node: ast.Global | ast.Nonlocal) -> None:
 
 def _is_followed_lazily(run: "Run", name: str) -> bool:
     scope = run.frame.scope
-    return scope.parent is None and run.frame.source is scope.source and scope.source.definition(name) is not None
+    is_module = scope.parent is None and not scope.is_cell
+    return is_module and run.frame.source is scope.source and scope.source.definition(name) is not None
 
 
 def _import(run: "Run", node: ast.Import | ast.ImportFrom) -> None:
