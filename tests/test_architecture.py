@@ -20,7 +20,7 @@ LAYERS = [
     "mending",
     "annotating",
 ]
-FRONT_ENDS = ["mypy", "cli", "pytest_plugin"]
+FRONT_ENDS = ["mypy", "cli", "notebook", "pytest_plugin"]
 DEPENDENCIES = {"torch", "jaxtyping", "beartype"}
 EXTRAS = {"mypy": {"mypy"}, "pytest_plugin": {"pytest", "pluggy"}}
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if not path.match("shapecontracts/__*__.py"))

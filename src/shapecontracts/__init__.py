@@ -52,6 +52,16 @@ _HOMES = {
     "trace": "dryrun.tracing",
 }
 
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext shapecontracts`: every later cell runs under `explain`."""
+    _import_module(f"{__name__}.notebook").load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    _import_module(f"{__name__}.notebook").unload(shell)
+
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import nn

@@ -56,13 +56,19 @@ def attached_finding(error: BaseException) -> Finding | None:
 
 def attach_finding(error: BaseException, finding: Finding, as_note: bool = True) -> None:
     """In place of an earlier one."""
-    earlier = str(getattr(error, _ATTRIBUTE, None))
-    if earlier in getattr(error, "__notes__", ()):
-        error.__notes__.remove(earlier)
-        as_note = True
+    had_a_note = take_note_back(error)
     setattr(error, _ATTRIBUTE, finding)
-    if as_note:
+    if as_note or had_a_note:
         error.add_note(str(finding))
+
+
+def take_note_back(error: BaseException) -> bool:
+    """Whether its finding was among its notes."""
+    note = str(getattr(error, _ATTRIBUTE, None))
+    is_there = note in getattr(error, "__notes__", ())
+    if is_there:
+        error.__notes__.remove(note)
+    return is_there
 
 
 def is_refusal(error: BaseException) -> bool:

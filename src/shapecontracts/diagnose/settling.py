@@ -81,6 +81,15 @@ class SettlingWatcher(RangeWatcher):
         self._is_on = True
         self.arm()
 
+    def start_afresh(self) -> None:
+        """No step counts as a repeat, and each line may warn again. The tensors keep their histories."""
+        self._habits, self._relays, self.has_slept = Habits(), Relays(), False
+        self._known_layers.clear()
+        self._losses.clear()
+        self.suspicions.forget_lines()
+        self.wake()
+        self.arm()
+
     def stop(self) -> None:
         self.abandon()
         self._is_on = False

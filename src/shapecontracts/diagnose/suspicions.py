@@ -69,6 +69,9 @@ class Suspicions:
         self._seen = seen
         self.pending: list[Case] = []
 
+    def forget_lines(self) -> None:
+        self._seen.clear()
+
     def _suspect(self, rule: Rule, operation: Operation | None) -> Case | None:
         site = self._locate() if operation and rule(operation) else None
         return Case(rule, operation, site) if site and operation else None

@@ -1,6 +1,7 @@
 """Explains an error that nothing has caught from its frames, which show more than the one operation that failed."""
 
 import ast
+import dataclasses
 import dis
 from collections.abc import Mapping
 from typing import Any
@@ -27,7 +28,7 @@ from .modes import no_modes
 from .records import Records
 from .refusals import attach_finding, attached_finding, is_refusal
 from .reporting import Case, finding_of
-from .searching import users_site
+from .searching import users_calls, users_site
 from .settling import SettlingWatcher
 from .variables import argument_of
 
@@ -52,6 +53,26 @@ def explain_uncaught(error: BaseException, watcher: SettlingWatcher) -> None:
         finding = finding and pipeline.with_last_batch(finding, stack)
     if finding is not None:
         attach_finding(error, tried(finding, stack), watcher.adds_notes)
+
+
+def explain_earlier(error: BaseException) -> Finding | None:
+    """For an error from before anything was watched. Its frames may show enough; else it has to be made again."""
+    watcher = SettlingWatcher(lambda _: None, set())
+    watcher.has_slept, watcher.adds_notes = True, False
+    explain_uncaught(error, watcher)
+    finding = attached_finding(error)
+    if finding is None or (finding.rule != UNWATCHED and finding.source):
+        return finding
+    # The code of `%%time` has left no source, so its cell stands for it.
+    places = (RunningSite(*call).place() for call in reversed(users_calls(stack_of(error))))
+    place = next((own for own in places if own.source()), Place(finding.path, finding.line))
+    advice = "run the cell that failed again, now that it is watched"
+    if finding.rule == UNWATCHED:
+        message = "nothing was watching, and too little is left to explain it"
+        finding = finding_at(place, UNWATCHED, message, advice=advice, severity="note")
+    else:
+        finding = finding_at(place, finding.rule, finding.message, details=finding.details, advice=advice)
+    return dataclasses.replace(finding, source="") if "get_ipython()" in finding.source else finding
 
 
 def _from_frames(error: Exception, stack: Stack, records: Records) -> Finding | None:

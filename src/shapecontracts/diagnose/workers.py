@@ -10,7 +10,7 @@ from torch.utils.data._utils import worker
 
 from ..findings.finding import Finding
 from .gates import current_listener
-from .refusals import attach_finding, attached_finding
+from .refusals import attach_finding, attached_finding, take_note_back
 from .settling import SettlingWatcher
 from .tracebacks import explain_uncaught
 
@@ -25,8 +25,7 @@ class ExplainedWrapper(ExceptionWrapper):
             ExplainedWrapper._has_explained = True
             explain_uncaught(error, watcher)
             self.finding = attached_finding(error)
-            if str(self.finding) in getattr(error, "__notes__", ()):
-                error.__notes__.remove(str(self.finding))
+            take_note_back(error)
         super().__init__(*args, **kwargs)  # type: ignore[no-untyped-call]
 
     def reraise(self) -> None:

@@ -74,6 +74,12 @@ _already_shown: dict[Any, Any] = {}
 _first_at: dict[tuple[Place, str], tuple[str, Finding]] = {}
 
 
+def forget_warnings() -> None:
+    """For a cell that is run again, perhaps after others have changed."""
+    _already_shown.clear()
+    _first_at.clear()
+
+
 def _tried_once(finding: Finding) -> Finding:
     """A line may warn at every step of a long run, and only its first warning is worth a trial."""
     if not isinstance(finding, Draft):
