@@ -122,6 +122,7 @@ def test_the_example(plain):
     assert [bool(own.error) for own in outputs] == ["tags" in cell["metadata"] for cell in code]
     error, warning = (finding for own in outputs for finding in own.findings)
     assert "+ self.head = nn.Linear(width * 16 * 16, 1)" in error
+    assert error.replace(f"In[{outputs[2].number}]", "In[3]") in (ROOT / "docs/notebooks.md").read_text("utf-8")
     assert warning.startswith(f"Cell In[{outputs[-1].number}], line 3: warning")
     assert "+ loss = ((baseline(x).squeeze(1) - y) ** 2).mean()" in warning
 
