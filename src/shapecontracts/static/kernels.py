@@ -178,7 +178,7 @@ def _may_be_for_other_models(run: "Run", case: Case) -> bool:
         return False
     nodes = ast.walk(run.frame.source.tree)
     branches = (node for node in nodes if isinstance(node, ast.If | ast.IfExp) and not is_main_guard(node))
-    return any(run.frame.node in ast.walk(branch) for branch in branches)
+    return any(node is run.frame.node for branch in branches for node in ast.walk(branch))
 
 
 def expect_scalar(run: "Run", loss: Tensor) -> None:
