@@ -214,6 +214,11 @@ def test_a_layer_without_weights_is_found_in_its_cell(run):
     assert "nn.Softmax(dim=-1))" in run("policy(torch.ones(8, 4)).argmax(1)").finding
 
 
+def test_a_loss_is_found_in_a_cell_after_its_use(run):
+    run("def step(criterion):\n    criterion(torch.ones(8, 5), torch.ones(8).long())")
+    assert "+ step(nn.CrossEntropyLoss())" in run("step(nn.MSELoss())").finding
+
+
 def test_a_broken_contract_is_shown_once_and_keeps_its_text(run):
     failed = run(CELLS[0].strip(), CELLS[1])
     assert ("[contract-shape]" in failed.finding, "[contract-shape]" in failed.rest) == (True, False)

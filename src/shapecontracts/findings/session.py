@@ -47,10 +47,17 @@ def is_earlier_cell(path: str) -> bool:
 
 
 def cells_before(path: str) -> list[ExecutedCell]:
+    number = cell_number(path)
+    return _cells_below(number) if number else []
+
+
+def other_cells(path: str) -> list[ExecutedCell]:
+    return [cell for cell in _cells_below(sys.maxsize) if cell.path != path] if cell_number(path) else []
+
+
+def _cells_below(last: int) -> list[ExecutedCell]:
     """In the order of their last runs. What an editor runs behind the user's back is in no history."""
-    shell, last = running_shell(), cell_number(path)
-    if last is None:
-        return []
+    shell = running_shell()
     numbers = _numbers(shell)
     paths = {numbers.get(_text_of(own), 0): own for own in list(linecache.cache)}
     failures = {*failed, *getattr(shell.history_manager, "exceptions", ())}

@@ -16,7 +16,7 @@ from typing import Any
 
 from .finding import Place
 from .frames import place_of
-from .session import cells_before
+from .session import other_cells
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -41,8 +41,8 @@ def tree_of(path: str) -> ast.Module | None:
 
 
 def trees_in_sight(path: str) -> Iterator[tuple[str, ast.Module]]:
-    """The file's own. After a cell's come those of the cells before it, latest first."""
-    for own in (path, *(cell.path for cell in reversed(cells_before(path)))):
+    """The file's own. After a cell's come those of the other cells, latest first."""
+    for own in (path, *(cell.path for cell in reversed(other_cells(path)))):
         if tree := tree_of(own):
             yield own, tree
 
