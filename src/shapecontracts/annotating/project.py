@@ -104,9 +104,9 @@ class Project:
             if not suspects:
                 break
             for function, finding in suspects.items():
-                if function in remarks:
+                if function.axes.is_unbound:
                     functions.remove(function)
-                loss = "no hints" if function in remarks else "its names bind nothing"
+                loss = "no hints" if function.axes.is_unbound else "its names bind nothing"
                 function.axes.unbind()
                 message = f"{function.id.name}: {loss}, as `check` would report: {finding.message}"
                 remarks[function] = Remark(function.place, message)

@@ -21,6 +21,7 @@ _SCORES = re.compile(r"logit|prob|score|pred", re.IGNORECASE)
 _BY_SPELLING: list[tuple[str, Roles]] = [
     (r"head|cache|past|kv|att|^[qkv]\b|quer|key|value", _ATTENTION),
     (r"edge_index", ("ends", "edges")),
+    (r"edge", ("edges", "features")),
     (r"box", ("boxes", "coords")),
     (r"points|xyz|cloud", ("points", "coords")),
     (r"wav|audio|signal", (BATCH, "samples")),
@@ -73,12 +74,12 @@ def usual_roles(shape: Sequence[int], dtype: torch.dtype, words: str, has_batch:
             return ["length"]
         case 2 if is_whole and is_image:
             return ["height", "width"]
-        case 2 if re.search(r"chan|_ch\b|\blength", words):
-            return ["channels", "length"]
         case 2:
             return ["seq" if has_batch else "rows", "cols" if is_whole else last]
         case 3 if is_image and shape[-1] < _SMALLEST_SIDE:
             return ["height", "width", "channels"]
+        case 4 if not has_batch:
+            return ["n", "channels", *_SIDES[2]]
         case 3 | 4:
             return ["channels", *_SIDES[len(shape) - 1]]
     return [f"dim{axis}" for axis in range(len(shape))]

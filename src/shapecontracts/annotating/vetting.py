@@ -37,7 +37,10 @@ def _around(finding: Finding, contents: Mapping[str, bytes], functions: Sequence
     """The one that it is in; else those that its notes are in; else all of its file."""
     for places in ([finding], finding.notes):
         names = {(place.path, name) for place in places for name in _functions_at(contents.get(place.path), place.line)}
-        if found := [own for own in functions if (own.id.path, own.id.name) in names]:
+        # The tensors that a constructor is given meet those of its methods, which can't declare how.
+        made = [own for own in functions if (own.id.path, own.id.name.removesuffix(".__init__")) in names]
+        constructors = [own for own in made if own.definition.name == "__init__" and not own.axes.is_unbound]
+        if found := constructors or [own for own in functions if (own.id.path, own.id.name) in names]:
             return found
     return [own for own in functions if own.id.path == finding.path]
 

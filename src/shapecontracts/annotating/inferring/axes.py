@@ -20,6 +20,7 @@ class Axis:
     number: int | None = None
     template: str = ""  # arithmetic on the operands: other axes, or the names of whole-number parameters
     operands: list["Axis | str"] = field(default_factory=list)
+    parameter: str = ""  # the whole number that it has its size from
     name: str = ""
     is_anonymous: bool = False  # its name is only for readers
 
@@ -77,9 +78,10 @@ class Layout(NamedTuple):
 
     is_leading: bool
     least: int
+    most_named: int = 64
 
 
-_LAYOUTS = [Layout(True, 1), Layout(True, 0), Layout(False, 1), Layout(False, 0)]
+_LAYOUTS = [Layout(True, 1, most_named=1), Layout(True, 1), Layout(True, 0), Layout(False, 1), Layout(False, 0)]
 
 
 class Evidence(NamedTuple):
@@ -96,6 +98,7 @@ class Axes:
     def __init__(self, leaves: Sequence[Leaf], layout: Layout, evidence: Evidence) -> None:
         self.slots = {leaf: list(_slots_of(leaf, layout)) for leaf in leaves}
         self.all: list[Axis] = []
+        self.is_unbound = False
         for slot in itertools.chain(*self.slots.values()):
             tied = next((axis for axis in self.all if _is_tied(slot, axis, evidence.is_probed)), None)
             if tied:
@@ -118,6 +121,7 @@ class Axes:
 
     def unbind(self) -> None:
         """Leaves the ranks and the numbers, and names only for readers."""
+        self.is_unbound = True
         for axis in self.all:
             axis.is_anonymous = True
 
@@ -133,11 +137,12 @@ class Axes:
 
 def axes_of(leaves: Sequence[Leaf], evidence: Evidence) -> Axes:
     def shortfall(axes: Axes) -> tuple[int, int, int]:
-        """An axis that is fixed, or has a setting's size, is worth a word of its own."""
+        """An axis is worth a word of its own if it is fixed, has a setting's size, or is in a tensor of one rank."""
         unexplained = [axis for axis in axes.all if not (axis.is_in_arguments or axis.template or axis.constant)]
         configured = [axis for axis in axes.all if all(size in evidence.settings for size in axis.seen(evidence.seen))]
         fixed = [axis for axis in axes.all if axis.constant]
-        return sum(axis.is_variadic for axis in unexplained), len(unexplained), -len({*configured, *fixed})
+        shared = [axis for axis in axes.all if {len(slot.leaf.ranks) > 1 for slot in axis.slots} == {True, False}]
+        return sum(axis.is_variadic for axis in unexplained), len(unexplained), -len({*configured, *fixed, *shared})
 
     layouts = _LAYOUTS if any(len(leaf.ranks) > 1 for leaf in leaves) else _LAYOUTS[:1]
     return min((Axes(leaves, layout, evidence) for layout in layouts), key=shortfall)
@@ -155,7 +160,7 @@ def _slots_of(leaf: Leaf, layout: Layout) -> Iterator[Slot]:
     if len(leaf.ranks) == 1:
         yield from map(slot, range(min(leaf.ranks)))
         return
-    named = max(0, min(leaf.ranks) - layout.least)
+    named = min(max(0, min(leaf.ranks) - layout.least), layout.most_named)
     if layout.is_leading:
         yield from (slot(0, -named), *map(slot, range(-named, 0)))
     else:
@@ -182,17 +187,31 @@ def _find_formula(axis: Axis, earlier: list[Axis], evidence: Evidence) -> None:
     sizes = {row: size for row, size in axis.sizes.items() if isinstance(size, int)}
     if len(set(sizes.values())) < 2 or axis.slots[0].is_ragged:
         return
+    axis.parameter = next(
+        (name for name, values in evidence.parameters.items() if _follows(sizes, values, evidence.seen)), ""
+    )
     columns: dict[Axis | str, list[int]] = {}
     for other in earlier:
         if _is_bound(other) and other.slots[0].leaf is not axis.slots[0].leaf:
             columns[other] = [size for size in map(other.sizes.get, sizes) if isinstance(size, int)]
     parameters = {name: [values[row] for row in sizes] for name, values in evidence.parameters.items()}
-    if list(sizes.values()) in parameters.values():  # it will get that name
+    if axis.parameter:  # the name is plainer than any rounding
         return
     for candidates in (columns, columns | parameters):
         if formula := formula_for(list(sizes.values()), list(candidates.values()), evidence.doubts):
             axis.template, axis.operands = formula.template, [list(candidates)[at] for at in formula.operands]
             return
+
+
+def _follows(sizes: Mapping[int, int], values: Sequence[int], seen: int) -> bool:
+    """In all of the run's calls and at another value too, and it never changes while the parameter stays."""
+    pairs = {(values[row], size) for row, size in sizes.items()}
+    alike = {size for row, size in sizes.items() if size == values[row]}
+    return (
+        len(alike) > 1
+        and len(pairs) == len(dict(pairs))
+        and all(size == values[row] for row, size in sizes.items() if row < seen)
+    )
 
 
 def _is_bound(axis: Axis) -> bool:

@@ -17,6 +17,8 @@ class Guesser:
         """`batch_sizes` are those of the program's loaders."""
         self._kin, self._batch_sizes = kin, batch_sizes
         self.batches: set[Axis] = set()
+        items = [axis for axis, function in kin.owner.items() if function.definition.name == "__getitem__"]
+        self._of_items = {other for axis in items for other in (axis, *kin.neighbours[axis])}
         for is_batch in (self._is_called_batch, self._leads_with_a_batch_size, self._leads_an_input, self._leads):
             for axis in kin.owner:
                 if is_batch(axis) and self._may_join(axis):
@@ -47,6 +49,11 @@ class Guesser:
         others = [at for at in range(len(shape)) if at == position or at not in batch_at[:1]]
         roles = usual_roles([shape[at] for at in others], slot.leaf.dtypes[0], words, len(others) < len(shape))
         role = roles[others.index(position)]
+        if len(others) == 2 and role in ("rows", "seq", "features"):
+            partner = self._kin.called(
+                [own for own in axes if own is not axis and own not in self.batches], Source.ROLE
+            )
+            role = {"channels": "length", "length": "channels"}.get(next(iter(partner), ""), role)
         is_square = len(shape) == 2 and len(set(axes)) == 1
         return "n" if is_square else role, _USUAL * len(shape) ** 2
 
@@ -57,26 +64,34 @@ class Guesser:
                 self._spread(other)
 
     def _may_join(self, axis: Axis) -> bool:
-        """A tensor has one batch, and that is no width of a layer's."""
+        """A tensor has one batch, and that is no width of a layer's, nor an axis of a dataset's item."""
         function = self._kin.owner[axis]
         slots = [slot for slot in axis.slots if not slot.leaf.is_result] or axis.slots  # a result may pair two
         siblings = {other for slot in slots for other in function.siblings(slot)} - {axis}
         own = (label for label in self._kin.labels[axis] if label.source is Source.SETTING)
         is_width = any(label.function == function.id and label.name in function.setting_names for label in own)
-        return siblings.isdisjoint(self.batches) and (not is_width or self._is_called_batch(axis))
+        is_spelled = any(self._spelled_role(axis, slot) for slot in axis.slots)
+        is_other = is_width or is_spelled or axis in self._of_items
+        return siblings.isdisjoint(self.batches) and (not is_other or self._is_called_batch(axis))
+
+    def _spelled_role(self, axis: Axis, slot: Slot) -> str | None:
+        function = self._kin.owner[axis]
+        rank = max(slot.leaf.ranks)
+        role = spelled_roles(rank, function.word_for(slot.leaf))[slot.position(rank)] if not slot.is_variadic else None
+        return None if role == BATCH else role
 
     def _is_called_batch(self, axis: Axis) -> bool:
         names = [label.name for label in self._kin.labels[axis]]
         return any(role_of(name) == BATCH for name in (*names, self._kin.owner[axis].declared_name(axis)))
 
     def _leading_slots(self, axis: Axis) -> list[Slot]:
-        """Those that may be a batch. A dataset's items have none, and nor have a list's."""
+        """Those that may be a batch. A list's items have none."""
         function = self._kin.owner[axis]
         slots = [slot for slot in axis.slots if slot.start == 0 and not slot.is_variadic and not slot.is_ragged]
         slots = [slot for slot in slots if not slot.leaf.is_listed or min(slot.leaf.ranks) > 3]
         rank_and_word = ((min(slot.leaf.ranks), function.word_for(slot.leaf)) for slot in slots)
         is_spelled = any(is_one_sample(*pair) for pair in rank_and_word)
-        return [] if function.definition.name == "__getitem__" or is_spelled else slots
+        return [] if is_spelled else slots
 
     def _leads_with_a_batch_size(self, axis: Axis) -> bool:
         is_as_large = not self._kin.owner[axis].seen_sizes(axis).isdisjoint(self._batch_sizes)

@@ -14,6 +14,7 @@ from .guesses import Guesser
 from .kin import Kin
 
 _SAY_NOTHING = frozenset({"size", "count", "total", "shape", "num", "len", "i", "j"})
+_VAGUE = frozenset({"features", "size", "n"})
 
 
 class Name(NamedTuple):
@@ -47,7 +48,7 @@ class Namer:
 
         if declared := function.declared_name(axis) or _most_common(called(Source.DECLARED)):
             return Name(declared, role, is_declared=True)
-        settings = _as_names(called(Source.SETTING))
+        settings = _as_names([axis.parameter] if axis.parameter else called(Source.SETTING))
         if role == BATCH:
             settings = [name for name in settings if name not in (BATCH, "n", "size")]
         attributes = [] if role in OF_DATA else _as_names(called(Source.ATTRIBUTE))
@@ -64,9 +65,12 @@ class Namer:
         if declared := _most_common(name.text for name in far if name.is_declared and name.role in (role, "")):
             return Name(declared, guess, is_borrowed=True)
         for names in [] if role in OF_DATA else self._borrowable(axis, near, far):
+            if spelled and _VAGUE.issuperset(names):
+                continue
             if len(set(names)) == 1 or (names and not self._has_several_uses(axis)):
                 return Name(_most_common(names), guess, is_borrowed=True)
-        name = _most_common(spelled) or role
+        is_graph = role == BATCH and any("edge_index" in self._kin.owner[own].forms for own in family)
+        name = _most_common(spelled) or ("nodes" if is_graph else role)
         return Name(name or guess, guess, is_guess=not name)
 
     def _borrowable(self, axis: Axis, near: list[Name], far: list[Name]) -> list[list[str]]:

@@ -30,7 +30,7 @@ def settle(
         if is_fixed_nearby and not _may_be_batch(function, axis, names[axis], batch_sizes):
             axis.number = axis.constant
     for function in functions.values():
-        _name_apart(function, names)
+        _name_apart(function, names, kin)
 
 
 def _is_fixed(function: Inferred, axis: Axis) -> bool:
@@ -46,7 +46,7 @@ def _may_be_batch(function: Inferred, axis: Axis, name: Name, batch_sizes: Colle
     return size in batch_sizes or (slot.start == 0 and (size > _LARGEST_LEADING or name.role == BATCH))
 
 
-def _name_apart(function: Inferred, names: Mapping[Axis, Name]) -> None:
+def _name_apart(function: Inferred, names: Mapping[Axis, Name], kin: Kin) -> None:
     taken: dict[str, Axis | None] = dict.fromkeys(function.reserved)
     open_axes = [axis for axis in function.axes.all if axis.number is None and not axis.template]
     declared = [axis for axis in open_axes if axis in names and names[axis].is_declared]
@@ -55,7 +55,7 @@ def _name_apart(function: Inferred, names: Mapping[Axis, Name]) -> None:
         holder = taken.get(name.text)
         axis.is_anonymous = _is_anonymous(function, axis)
         is_free = name.text not in taken or (name.is_declared and holder is None)
-        if axis.is_anonymous or is_free or (holder and _may_share(axis, holder, name)):
+        if axis.is_anonymous or is_free or (holder and _may_share(axis, holder, name, kin)):
             axis.name = name.text
         else:
             axis.name = next(text for text in _qualified(function, axis, name) if text not in taken)
@@ -67,7 +67,8 @@ def _unshared(axis: Axis, others: list[Axis], names: Mapping[Axis, Name]) -> Nam
     """A caller's `image_size` is no name for two sides that may differ here, nor is "width" if a setting has it."""
     name = names[axis]
     rivals = [names[other] for other in others if other in names and not other.agrees_with(axis)]
-    if name.is_borrowed and any(rival.text == name.text and rival.role != name.role for rival in rivals):
+    is_ambiguous = any(rival.text == name.text and rival.role != name.role for rival in rivals)
+    if is_ambiguous and name.role and (name.is_borrowed or name.role in OF_DATA) and not name.is_declared:
         return Name(name.role, name.role, is_guess=True)
     is_taken = any(rival.text in _SHORT_SIDES and rival.role not in _SHORT_SIDES for rival in rivals)
     if is_taken and name.text == name.role and name.text in _SHORT_SIDES:
@@ -81,7 +82,7 @@ def _variadic_name(function: Inferred, axis: Axis) -> Name:
     slot = axis.slots[0]
     if len(function.axes.slots[slot.leaf]) == 1:
         return Name("shape", "", is_guess=True)
-    return Name(BATCH if slot.start == 0 else "spatial", "", is_guess=True)
+    return Name({0: BATCH, 1: "rest"}.get(slot.start, "spatial"), "", is_guess=True)
 
 
 def _is_anonymous(function: Inferred, axis: Axis) -> bool:
@@ -92,10 +93,13 @@ def _is_anonymous(function: Inferred, axis: Axis) -> bool:
     return axis.slots[0].is_ragged or not is_shown
 
 
-def _may_share(axis: Axis, holder: Axis, name: Name) -> bool:
+def _may_share(axis: Axis, holder: Axis, name: Name, kin: Kin) -> bool:
     """No replay has tied them, but they were always equal, and each came to this name by itself."""
     if axis.is_variadic or holder.is_variadic or not axis.agrees_with(holder):
         return False
+    meeting_places = kin.neighbours[axis].keys() & kin.neighbours[holder].keys()
+    if any(len(other.slots) > 1 for other in meeting_places):  # they are one axis where they go next
+        return True
     is_same_side = axis.is_in_arguments == holder.is_in_arguments
     return not name.is_guess or name.role == BATCH or (name.role in OF_DATA and is_same_side)
 

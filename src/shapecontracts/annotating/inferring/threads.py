@@ -46,6 +46,7 @@ def threads_of(study: Study) -> list[Thread]:
         for label, size in trial.labels.items():
             labels[label][at] = size
 
+    settings = {(study.function, setting.name) for setting in study.settings}
     threads: list[Thread] = []
     for (spot, _), course in spots.items():
         if thread := next((thread for thread in threads if thread.runs_with(course)), None):
@@ -54,8 +55,8 @@ def threads_of(study: Study) -> list[Thread]:
             threads.append(Thread(course, [spot]))
     for label, course in labels.items():
         # A size that follows a setting is that setting's, even if it can also change by itself.
-        where_changed = {at: size for at, size in course.items() if at == 0 or size != course.get(0)}
-        is_setting = label.source is Source.SETTING and label.function == study.function
+        where_changed = {at: size for at, size in course.items() if at == study.base or size != course.get(0)}
+        is_setting = label.source is Source.SETTING and (label.function, label.name) in settings
         for thread in threads:
             if thread.runs_with(where_changed if is_setting else course):
                 thread.labels.append(label)

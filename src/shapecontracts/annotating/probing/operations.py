@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ...diagnose.operations import op_of
+from ...dryrun.sizes.indices import Indices
 from ...rules.facts import CLASS_LOSSES, facts_of
 from ...rules.fakes import NEEDS_VALUES, is_fake
 from .fence import Stopped
@@ -36,6 +38,7 @@ class Operations(TorchFunctionMode):
         self._most = most
         self._takes_gradients = takes_gradients
         self._thins_masks = thins_masks
+        self._indices = Indices()
         self._look = look
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -70,9 +73,12 @@ class Operations(TorchFunctionMode):
             kwargs = kwargs | {"device": "cpu"}
         if self._thins_masks and (name in _SELECT or (name == "where" and len(args) == 1)):
             args = _thinned(args, first=_SELECT.get(name, 0))
-        if not _fits(name, args):
+        op = op_of(func)
+        if not _fits(name, args) or (is_fake(first) and self._indices.overruns(op, args, kwargs)):
             raise RuntimeError(f"the operands of {name} don't fit")
         result = func(*args, **kwargs)
+        if is_fake(result):
+            self._indices.follow(op, func, args, kwargs, result)
         self._look(name, args)
         if isinstance(result, Tensor):
             self.most_elements = max(self.most_elements, result.numel())

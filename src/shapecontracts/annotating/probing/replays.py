@@ -36,7 +36,7 @@ _SLOWEST_REBUILT = 30  # seconds
 _MOST_REAL_ELEMENTS = 2**24
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """A replay that came to its end."""
 

@@ -33,6 +33,7 @@ class Study:
     unsettled: list[Setting] = field(default_factory=list)  # those that could not be changed
     numbers: set[int] = field(default_factory=set)  # if an axis keeps such a size, it is the source that fixes it
     doubts: set[int] = field(default_factory=set)  # the sizes that data or a setting may have given
+    base: int = 0  # the trial to which the settings' changes were made
     failure: str = ""
 
 
@@ -91,6 +92,7 @@ def study_of(
     if rebuilt is None:
         unsettled += _Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
+    study.base = experiment.trials.index(experiment.base)
     study.doubts = reach.walker.opaque_sizes | (rebuilt or first).outside_sizes | {own.value for own in unsettled}
     if replayer.is_spent:
         study.failure = "its replays took too long to finish"
