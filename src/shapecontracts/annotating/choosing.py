@@ -4,10 +4,12 @@ import ast
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..contracts.scope import looks_like_a_shape
 from ..edits.document import Document
 from ..findings.source import Function, as_started, first_line
+from .declared import annotations_of
 from .observing.history import History
-from .reading import word_of
+from .reading import named_definitions, word_of
 from .rows import FunctionId
 from .writing.signatures import decorator_names
 
@@ -23,15 +25,23 @@ class Sources:
 
     def __init__(self) -> None:
         self.documents: dict[str, Document] = {}
+        self._definitions: dict[str, dict[FunctionId, Function]] = {}
 
-    def definition_of(self, function: FunctionId) -> Function | None:
-        if function.path not in as_started:
-            return None
-        if function.path not in self.documents:
-            self.documents[function.path] = Document(function.path, as_started[function.path])
-        wanted = function.line, function.name.rpartition(".")[2]
-        nodes = (node for node in ast.walk(self.documents[function.path].tree) if isinstance(node, Function))
-        return next((node for node in nodes if (first_line(node), node.name) == wanted), None)
+    def definitions(self, path: str) -> dict[FunctionId, Function]:
+        if path not in self._definitions:
+            self._definitions[path] = {}
+            if path in as_started:
+                self.documents[path] = Document(path, as_started[path])
+                named = named_definitions(self.documents[path].tree)
+                self._definitions[path] = {FunctionId(path, first_line(node), name): node for name, node in named}
+        return self._definitions[path]
+
+
+def awaits_hints(definition: Function) -> bool:
+    """Whether it plainly deals in tensors, and has no shape yet."""
+    texts = [ast.unparse(hint) for hint in annotations_of(definition).values() if hint]
+    has_tensors = definition.name == "forward" or any("Tensor" in text for text in texts)
+    return has_tensors and not any(map(looks_like_a_shape, texts))
 
 
 def is_inside(path: str, roots: Sequence[Path]) -> bool:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..findings.faults import guard
 from ..findings.finding import Place
-from ..findings.source import Function
+from ..findings.source import Function, as_started
 from ..rules.fakes import Fakes
-from .choosing import Sources, is_inside, reason_against
+from .choosing import Sources, awaits_hints, is_inside, reason_against
 from .declared import defaults_of
 from .inferring.functions import Inferred
 from .inferring.settling import settle
@@ -33,6 +33,7 @@ class Project:
         self._sources = Sources()
         self._definitions: dict[FunctionId, Function] = {}
         self.histories = [history for history in list(recorder.histories.values()) if self._is_wanted(history)]
+        self._note_what_never_ran()
 
     def annotated(self, on_progress: Callable[[FunctionId], None]) -> Outcome:
         studies, fakes = {}, Fakes()
@@ -63,7 +64,7 @@ class Project:
             remark = Remark(Place(function.path, 1), "no hints, as this file is outside the project")
             self._outcome.remarks += [] if remark in self._outcome.remarks else [remark]
             return False
-        definition = self._sources.definition_of(function)
+        definition = self._sources.definitions(function.path).get(function)
         if definition is None:
             reason, line = "its source is not where it was", function.line
         else:
@@ -75,6 +76,13 @@ class Project:
         if reason:
             self._outcome.remarks.append(Remark(Place(function.path, line), f"{function.name}: no hints, as {reason}"))
         return not reason
+
+    def _note_what_never_ran(self) -> None:
+        for path in (path for path in list(as_started) if is_inside(path, self._roots) and path.endswith(".py")):
+            for function, definition in self._sources.definitions(path).items():
+                if function not in self._recorder.histories and awaits_hints(definition):
+                    message = f"{function.name}: no hints, as it did not run"
+                    self._outcome.remarks.append(Remark(Place(path, definition.lineno), message))
 
     def _studies(self, history: History, fakes: Fakes) -> list[Study]:
         rows, studies = history.rows(), []

@@ -22,6 +22,17 @@ def _nodes(code: CodeType) -> Iterator[ast.AST]:
     return (node for statement in (definition.body if definition else ()) for node in ast.walk(statement))
 
 
+def named_definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, Function]]:
+    """Each function with its qualified name, the outer ones first."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, Function):
+            yield prefix + node.name, node
+        if isinstance(node, Function | ast.ClassDef):
+            yield from named_definitions(node, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            yield from named_definitions(node, prefix)
+
+
 def word_of(node: ast.AST) -> str:
     """The `b` of `b`, `a.b` and `a["b"]`."""
     match node:

@@ -1,13 +1,13 @@
 """Has `check` read the new hints. It takes two names for unrelated sizes, and code may relate them in any way."""
 
-import ast
 import importlib.util
 from collections.abc import Mapping, Sequence
 
 from ..findings.finding import Finding
-from ..findings.source import Function, as_started, first_line, parse_quietly
+from ..findings.source import as_started, first_line, parse_quietly
 from ..static.workspace import Workspace, combined
 from .inferring.functions import Inferred
+from .reading import named_definitions
 
 
 class Vetting:
@@ -46,9 +46,7 @@ def _around(finding: Finding, contents: Mapping[str, bytes], functions: Sequence
 
 
 def _functions_at(content: bytes | None, line: int) -> list[str]:
-    """Their qualified names."""
-    names: list[str] = []
-    for node in ast.walk(parse_quietly(importlib.util.decode_source(content or b""))):
-        if isinstance(node, Function | ast.ClassDef) and first_line(node) <= line <= (node.end_lineno or 0):
-            names.append(f"{names[-1]}.{node.name}" if names else node.name)
-    return names
+    """Their qualified names, and those of their classes."""
+    named = named_definitions(parse_quietly(importlib.util.decode_source(content or b"")))
+    names = [name for name, node in named if first_line(node) <= line <= (node.end_lineno or 0)]
+    return [*names, *(name.rpartition(".")[0] for name in names)]

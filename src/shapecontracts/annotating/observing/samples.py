@@ -46,10 +46,11 @@ def mapped(value: Any, path: Path, change: Change, change_container: Change = un
 
 
 def _kept(value: Any, _: Path) -> Any:
-    if not is_array(value) or value.layout is not torch.strided:
+    """A sparse tensor comes back dense, which products take just as well."""
+    if not is_array(value):
         return value
-    has_values = type(value) in (Tensor, nn.Parameter) and not value.is_meta and not _is_transformed(value)
-    values = value.detach().to("cpu", copy=True) if has_values and value.numel() <= _MOST_VALUES else None
+    is_small = type(value) in (Tensor, nn.Parameter) and value.numel() <= _MOST_VALUES
+    values = value.detach().to("cpu", copy=True) if is_small and _has_values(value) else None
     return Kept(tuple(value.shape), value.dtype, value.requires_grad, values)
 
 
@@ -57,13 +58,12 @@ def _outlined(value: Any, _: Path) -> Any:
     return Kept(tuple(value.shape), value.dtype, value.requires_grad, None) if is_array(value) else value
 
 
-def _is_transformed(tensor: Tensor) -> bool:
-    """Under vmap and its like, a tensor has no storage, and no meaning once the call is over."""
+def _has_values(tensor: Tensor) -> bool:
     try:
         tensor.untyped_storage()
-    except RuntimeError:
-        return True
-    return False
+    except RuntimeError:  # it is sparse, or under vmap and without meaning once the call is over
+        return False
+    return not tensor.is_meta
 
 
 @dataclass
