@@ -65,9 +65,7 @@ class Namer:
         if declared := _most_common(name.text for name in far if name.is_declared and name.role in (role, "")):
             return Name(declared, guess, is_borrowed=True)
         for names in [] if role in OF_DATA else self._borrowable(axis, near, far):
-            if spelled and _VAGUE.issuperset(names):
-                continue
-            if len(set(names)) == 1 or (names and not self._has_several_uses(axis)):
+            if names and not (spelled and _VAGUE.issuperset(names)):
                 return Name(_most_common(names), guess, is_borrowed=True)
         is_graph = role == BATCH and any("edge_index" in self._kin.owner[own].forms for own in family)
         name = _most_common(spelled) or ("nodes" if is_graph else role)
@@ -77,7 +75,10 @@ class Namer:
         """The names of other functions' settings, the closest first."""
         sources = (_as_names(self._kin.called([axis], source)) for source in (Source.SETTING, Source.ATTRIBUTE))
         groups = [[name.text for name in near], *sources, [name.text for name in far]]
-        return [[name for name in names if role_of(name) != BATCH] for names in groups]
+        groups = [[name for name in names if role_of(name) != BATCH] for names in groups]
+        if self._has_several_uses(axis):  # only what all of its users call it
+            return [names for names in groups[:1] if len(set(names)) == 1]
+        return groups
 
     def _has_several_uses(self, axis: Axis) -> bool:
         """Whether it had several sizes in the run, or another function tells apart two axes that it stands for."""
