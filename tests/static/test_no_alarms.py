@@ -325,6 +325,18 @@ PROGRAMS = {
         layer = nn.LazyLinear(2)
         print(f"{layer.weight.dtype}")
     """,
+    "a head on an unknown backbone, with a result of more axes declared": """
+        from jaxtyping import Float
+        class Tagger(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.head = eval("nn.Identity()"), nn.Linear(8, 5)
+            def forward(self, x: Float[torch.Tensor, "batch seq d"]) -> Float[torch.Tensor, "batch seq 5"]:
+                return self.head(self.body(x))
+            def by_step(self, x: Float[torch.Tensor, "seq batch d"]) -> Float[torch.Tensor, "seq batch 5"]:
+                return self.head(self.body(x))
+        Tagger()(torch.ones(2, 3, 8)), Tagger().by_step(torch.ones(2, 3, 8))
+    """,
     "a fallback for a package that isn't installed": """
         try:
             from fused_kernels_of_a_vendor import attention

@@ -196,8 +196,10 @@ class Search:
             return not self._is_avoided(failure, other)
         if again.clash in (None, failure.clash) or self._is_hopeless(other, but_for=again):
             return True
-        names = filter(None, map(other.probe.name_of, again.clash or ()))
-        if again.rule == failure.rule and any(other.probe.uses[name] == "batch" for name in names):
+        names = list(filter(None, map(other.probe.name_of, again.clash or ())))
+        # A contract's size is the call's own, so an axis that we have made up may simply be that one.
+        may_be_one = again.rule == "contract-shape" and any(other.probe.kinds[name] == "data" for name in names)
+        if again.rule == failure.rule and not may_be_one and any(other.probe.uses[name] == "batch" for name in names):
             return True  # it would only work for one batch size
         bug = self._in_every_probe(again, world)
         return bug is not None and is_unavoidable(*bug)
