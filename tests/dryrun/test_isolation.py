@@ -274,3 +274,15 @@ def test_no_kernel_of_a_real_run_draws_from_torchs_generator(code):
     with Meanwhile(draw):
         assert sc.trace(model, (3, 4), training=True).ok
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_numpy_does_not_write_to_a_models_file_by_its_descriptor(tmp_path):
+    class Logging(nn.Module):
+        def forward(self, x):
+            np.save(self.file, np.ones(3))
+            return x
+
+    model = Logging()
+    with open(tmp_path / "log.npy", "wb") as model.file:
+        sc.trace(model, (1, 2))
+    assert (tmp_path / "log.npy").read_bytes() == b""

@@ -70,7 +70,8 @@ class File(Untouchable):
 
     def __getattr__(self, name: str) -> Any:
         original = self._original
-        if original.closed or name in _QUESTIONS or not callable(getattr(original, name)):
+        is_question = name in _QUESTIONS and not (name == "fileno" and not original.closed and original.writable())
+        if original.closed or is_question or not callable(getattr(original, name)):
             return super().__getattr__(name)
         if original.writable() and name.startswith(("read", "peek")):
             return self._refuse
