@@ -159,4 +159,5 @@ def _other(value: Any) -> Other:
         fields = value
     elif dataclasses.is_dataclass(kind):
         fields = getattr(value, "__dict__", {}).values()
-    return Other(kind.__name__, any(issubclass(type(field), Tensor) for field in fields))
+    name = f"{kind.__module__}.{kind.__name__}" if kind.__module__ == "torch.return_types" else kind.__name__
+    return Other(name, any(issubclass(type(field), Tensor) for field in fields))

@@ -10,16 +10,19 @@ _FIRST_ROWS, _LAST_ROWS = 12, 12  # of each pattern
 _MOST_PATTERNS = 64  # of each outline
 _MOST_OUTLINES = 64
 _SAMPLES_OF_AN_OUTLINE, _MOST_SAMPLES = 3, 6
-_MOST_CALLS_WITHOUT_TENSORS = 2000
+_MOST_CALLS_WITHOUT_TENSORS, _SPOT_CHECKS_APART = 2000, 17
+_CALLS_OF_ONE_MODEL = 200
 
 
-@dataclass
+@dataclass(eq=False)
 class History:
     id: FunctionId
     namespace: dict[str, Any]
     samples: list[Sample] = field(default_factory=list)
     has_tensors: bool = False  # in any call, finished or not
     obstacle: str = ""  # why it must get no hints
+    why_unsampled: str = "it only ran in other processes"
+    has_caught_errors: bool = False  # it has raised, and the program has gone on
     _calls: int = 0
     _recent: dict[Row, None] = field(default_factory=dict)
     _rows: dict[object, dict[object, dict[Row, None]]] = field(default_factory=dict)
@@ -27,7 +30,8 @@ class History:
 
     def is_worth_watching(self) -> bool:
         self._calls += 1
-        return not self.obstacle and (self.has_tensors or self._calls <= _MOST_CALLS_WITHOUT_TENSORS)
+        is_due = self._calls <= _MOST_CALLS_WITHOUT_TENSORS or self._calls % _SPOT_CHECKS_APART == 0
+        return not self.obstacle and (self.has_tensors or is_due)
 
     def rows(self) -> list[Row]:
         return [row for patterns in list(self._rows.values()) for rows in list(patterns.values()) for row in list(rows)]
@@ -56,11 +60,12 @@ class History:
         """One for each form of call, and more where another object gets other sizes, as a block at another width."""
         if len(self.samples) >= _MOST_SAMPLES or (self._calls > _FIRST_ROWS and not self.has_tensors):
             return False
-        if any(row.values[:-1] == values for row in list(self._recent)) and self.samples:
+        if self.samples and any(row.values[:-1] == values for row in list(self._recent)):
             return False
         earlier = self._sampled.get(_outline_of(values), [])
         is_new = all(id(owner) != other and values != its_values for other, its_values in earlier)
-        return is_new and len(earlier) < _SAMPLES_OF_AN_OUTLINE
+        is_early = not earlier or self._calls <= _CALLS_OF_ONE_MODEL  # each later model would be kept alive too
+        return is_new and is_early and len(earlier) < _SAMPLES_OF_AN_OUTLINE
 
     def add_sample(self, sample: Sample) -> None:
         arguments = sample.row.values[:-1]

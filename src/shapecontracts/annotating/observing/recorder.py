@@ -17,8 +17,10 @@ from ...diagnose.modes import no_dispatch_modes, no_modes
 from ...findings.faults import guard
 from ...findings.finding import Finding, Place
 from ...findings.source import as_started, remember, written_function
+from ...rules.fakes import is_fake
 from ..rows import RESULT, FunctionId, Other, Path, Row, Seen, describe, describe_all
 from . import frames
+from .compilers import Compiled
 from .handovers import Handovers
 from .history import History
 from .samples import Call, Sample, construction, owner_in
@@ -38,7 +40,9 @@ class _Open(NamedTuple):
 class Recorder:
     def __init__(self) -> None:
         self.histories: dict[FunctionId, History] = {}
+        self.namespaces: dict[str, dict[str, Any]] = {}  # each file's globals
         self.handovers = Handovers()
+        self.compiled = Compiled()
         self.batch_sizes: set[int] = set()
         self.faults: list[Finding] = []
         self.was_displaced = False
@@ -48,10 +52,11 @@ class Recorder:
         self._open: dict[int, _Open] = {}
         self._building: dict[int, Call] = {}
         self._listeners: dict[int, Callable[[FrameType], None]] = {}
+        self._unwound: dict[FunctionId, History] = {}  # by an exception that may yet end the program
         self._spool = Spool()
         self._is_on = False
         self.listen(DataLoader.__init__, self._note_batch_size)
-        self.listen(SCRIPTS_A_FUNCTION, self._note_scripted)
+        self.listen(SCRIPTS_A_FUNCTION, self.compiled.note_scripted)
 
     def listen(self, function: Any, listener: Callable[[FrameType], None]) -> None:
         """To each call of a library's function."""
@@ -70,6 +75,7 @@ class Recorder:
             sys.setprofile(on_event)
             try:
                 yield
+                self._note_going_on()
             finally:
                 self._is_on, self.was_displaced = False, sys.getprofile() is not on_event
                 sys.setprofile(before[0])
@@ -108,6 +114,7 @@ class Recorder:
             function = frames.id_of(code)
             if function.path not in as_started:
                 remember(function.path)
+            self.namespaces[function.path] = namespace
             history = History(function, namespace)
             known = self.histories.setdefault(function, history) if frames.is_defined(code) else None
             self._watched[id(code)] = code, known
@@ -123,11 +130,17 @@ class Recorder:
             return
         arguments, tensors = frames.arguments_of(frame), list[tuple[Path, Tensor]]()
         values = describe_all(arguments, tensors)
-        if any(isinstance(seen, Other) and seen.kind == "Proxy" for _, seen in values):  # under torch.fx
+        if any(isinstance(seen, Other) and seen.kind == "Proxy" for _, seen in values):
+            self.compiled.note_proxies(frame)
             return
+        if _are_traced(tensors):
+            return
+        self._note_going_on()
         history.has_tensors |= bool(tensors)
         self.handovers.note(history.id, tensors)
         wants_sample = history.wants_sample(values, owner_in(frame.f_code, arguments))
+        if wants_sample and any(map(_cleans_up, arguments.values())):
+            wants_sample, history.why_unsampled = False, "an argument has a `__del__`, which must not be put off"
         if len(self._open) >= _MOST_OPEN:
             del self._open[next(iter(self._open))]
         sample = Sample.of(frame, arguments) if wants_sample else None
@@ -142,9 +155,14 @@ class Recorder:
         if frames.is_resumable(frame.f_code) and not frames.has_returned(frame):
             self._open[id(frame)] = call._replace(sample=None) if value is not None else call
         if not frames.hands_out(frame, value):
+            if not frames.is_resumable(frame.f_code):
+                self._unwound[history.id] = history
             return
+        self._note_going_on()
         tensors: list[tuple[Path, Tensor]] = []
         row = Row((*call.values, (RESULT, describe(value, tensors, (RESULT,)))), frame.f_lineno)
+        if _are_traced(tensors):
+            return
         history.has_tensors |= bool(tensors) or (isinstance(row.result, Other) and row.result.has_tensor_fields)
         self.handovers.note(history.id, tensors)
         if history.add(row):
@@ -153,9 +171,13 @@ class Recorder:
             call.sample.end(row, value)
             history.add_sample(call.sample)
 
+    def _note_going_on(self) -> None:
+        """So the program has caught what was last raised."""
+        while self._unwound:
+            self._unwound.popitem()[1].has_caught_errors = True
+
     def _add_from_worker(self, function: FunctionId, row: Row) -> None:
-        neighbours = (history.namespace for history in self.histories.values() if history.id.path == function.path)
-        history = self.histories.setdefault(function, History(function, next(neighbours, {})))
+        history = self.histories.setdefault(function, History(function, self.namespaces.get(function.path, {})))
         history.has_tensors |= any(row.arrays())
         history.add(row)
 
@@ -172,12 +194,12 @@ class Recorder:
         if type(size := frame.f_locals["batch_size"]) is int and size > 1:
             self.batch_sizes.add(size)
 
-    def _note_scripted(self, frame: FrameType) -> None:
-        function = written_function(getattr(frame.f_locals["fn"], "__func__", frame.f_locals["fn"]))
-        code = getattr(function, "__code__", None)
-        if (
-            code
-            and frames.is_users_file(code.co_filename)
-            and (history := self._history_of(code, function.__globals__))
-        ):
-            history.obstacle, history.has_tensors = "TorchScript compiles it, and refuses shape hints", True
+
+def _are_traced(tensors: list[tuple[Path, Tensor]]) -> bool:
+    """As by torch.export, whose sizes may be symbols."""
+    return any(is_fake(tensor) or type(tensor).__name__ == "FunctionalTensor" for _, tensor in tensors)
+
+
+def _cleans_up(value: object) -> bool:
+    code = getattr(getattr(type(value), "__del__", None), "__code__", None)
+    return code is not None and frames.is_users_file(code.co_filename)
