@@ -3,7 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 
 from ..findings.source import Function, definition_of, own_nodes
@@ -54,8 +54,44 @@ def globals_in(code: CodeType) -> list[str]:
 
 def numbers_in(code: CodeType) -> set[int]:
     """Those that are written there, and what Python has folded them to."""
-    written = (node.value for node in _nodes(code) if isinstance(node, ast.Constant))
-    return {number for number in (*written, *code.co_consts) if type(number) is int}
+    return _numbers(_nodes(code)) | {number for number in code.co_consts if type(number) is int}
+
+
+def chosen_numbers_in(code: CodeType) -> set[int]:
+    """As in `3 if colour else 1`, in a table of sizes, and as the default of a look-up."""
+    options: list[ast.AST] = []
+    for node in _nodes(code):
+        match node:
+            case ast.IfExp(body=one, orelse=other):
+                options += [one, other]
+            case ast.Dict(values=values):
+                options += values
+            case ast.If() | ast.match_case():
+                options += [
+                    statement.value
+                    for statement in (*node.body, *getattr(node, "orelse", ()))
+                    if isinstance(statement, ast.Assign)
+                ]
+            case ast.Call(func=func, args=args) if word_of(func) in ("get", "getattr", "getenv"):
+                options += args
+    return _numbers(part for option in options for part in getattr(option, "elts", [option]))
+
+
+def _numbers(nodes: Iterable[ast.AST]) -> set[int]:
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int}
+
+
+def cuts_off(code: CodeType) -> bool:
+    return any(isinstance(node, ast.Slice) or word_of(node) in ("min", "split", "chunk") for node in _nodes(code))
+
+
+def squeezes_all(code: CodeType) -> bool:
+    calls = (node for node in _nodes(code) if isinstance(node, ast.Call) and word_of(node.func) == "squeeze")
+    return any(not call.keywords and len(call.args) == ("torch.squeeze" in ast.unparse(call.func)) for call in calls)
+
+
+def has_break(code: CodeType) -> bool:
+    return any(isinstance(node, ast.Break | ast.While) for node in _nodes(code))
 
 
 def loop_counts_in(code: CodeType) -> set[str]:
@@ -92,3 +128,7 @@ def pattern_names(side: str) -> list[str | None]:
     """The name of each axis on one side of an einops pattern. None for a group or a number."""
     axes = re.findall(r"\([^)]*\)|\S+", side)
     return [] if "..." in axes else [axis if axis.isidentifier() and axis[0] != "_" else None for axis in axes]
+
+
+def decorator_names(definition: Function | ast.ClassDef) -> list[str]:
+    return [word_of(getattr(decorator, "func", decorator)) for decorator in definition.decorator_list]

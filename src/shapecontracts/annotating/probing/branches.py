@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..reading import choices_in
+from ..observing.samples import Kept
+from ..reading import choices_in, squeezes_all
 from ..rows import Items, outline
 from .changes import Change, blank_like
 from .experiment import Experiment
@@ -12,6 +13,7 @@ from .settings import Setting
 
 _MOST_SETTINGS = 24
 _MOST_CHOICES = 4
+_TORCHS_CHOICES = {"reduction": ("none", "mean")}
 _MOST_NEW_RESULTS = 3
 _IN_PLACE_OF_NONE = 24
 
@@ -28,12 +30,14 @@ def vary_branches(
         _handed_back(experiment, [name for name, was_given in optional.items() if not was_given]),
     )
     for change in changes:
-        trial = experiment.attempt([change])
+        trial = experiment.replayer.first_working([change])
         experiment.keep(trial)
         if trial and outline(trial.row.result) not in known and len(known) <= _MOST_NEW_RESULTS:
             known.add(outline(trial.row.result))
             for resizing in resizings:  # the new result has been seen at just one size
-                experiment.keep(experiment.replayer.first_working([change.with_sizes_of(resizing)]))
+                experiment.keep(
+                    experiment.replayer.first_working([change.with_sizes_of(resizing, experiment.base.change)])
+                )
 
 
 def _other_arguments(experiment: Experiment, optional: Mapping[str, bool]) -> Iterator[Change]:
@@ -47,8 +51,10 @@ def _other_arguments(experiment: Experiment, optional: Mapping[str, bool]) -> It
             yield from (start._replace(arguments={name: other}) for other in _others(experiment, name, value))
     if replayer.sample.is_training is not None and "training" in replayer.words():
         yield start._replace(flips_training=True)
+    if any(map(squeezes_all, replayer.codes.values())):  # the last batch may have one sample
+        yield from (experiment.with_size(part, 1) for part in experiment.free if part[0].axis == 0)
     if replayer.fakes is None:
-        yield start._replace(scrambles=True)
+        yield from (start._replace(zeroed=share) for share in (0.5, 1))
 
 
 def _other_settings(experiment: Experiment, settings: list[Setting], is_rebuilt: bool) -> Iterator[Change]:
@@ -73,8 +79,13 @@ def _others(experiment: Experiment, name: str, value: Any) -> list[Any]:
     if type(value) is bool:
         return [not value]
     if type(value) is float:
-        return [value / 2] if value else []
+        return [value / 2, value * 2] if value else []
     if type(value) is str:
         choices = (choice for code in experiment.replayer.codes.values() for choice in choices_in(code, name))
-        return [choice for choice in dict.fromkeys(choices) if choice != value][:_MOST_CHOICES]
+        others = dict.fromkeys([*choices, *_TORCHS_CHOICES.get(name, ())])
+        return [choice for choice in others if choice != value][:_MOST_CHOICES]
+    if type(value) is int and value < 0 and name in ("dim", "axis"):
+        return [0]
+    if type(value) is tuple and len(value) > 1 and all(isinstance(item, Kept) for item in value):
+        return [(*value, value[-1])] if len({item.shape for item in value}) == 1 else []  # such as views
     return [_IN_PLACE_OF_NONE] if value is None else []

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...rules.fakes import Fakes
-from ..observing.samples import Kept, Sample, mapped
+from ..observing.samples import Kept, Sample, mapped, unchanged
 from ..rows import Array, Items, Path, Seen, Step, is_record
 from .settings import Setting
 
@@ -29,14 +29,19 @@ class Change(NamedTuple):
     arguments: Mapping[str, Any] = MappingProxyType({})
     is_rebuilt: bool = False  # `self` is made anew, and not copied
     flips_training: bool = False
-    scrambles: bool = False  # the tensors get other values, and each mask selects less
+    zeroed: float = 0  # this share of the tensors' values, and then each mask selects less too
+    first_items: Mapping[Knob, int] = MappingProxyType({})  # sizes for the first item of a list alone
 
     def resized(self, sizes: Mapping[Knob, int]) -> "Change":
         return self._replace(sizes={**self.sizes, **sizes})
 
-    def with_sizes_of(self, other: "Change") -> "Change":
+    def with_sizes_of(self, other: "Change", base: "Change") -> "Change":
+        """But for those in which it differs from the base."""
+        own = {knob: size for knob, size in self.sizes.items() if size != base.sizes.get(knob)}
         settings = {**self.settings, **other.settings}
-        return self._replace(sizes=other.sizes, settings=settings, is_rebuilt=self.is_rebuilt or other.is_rebuilt)
+        return self._replace(
+            sizes={**other.sizes, **own}, settings=settings, is_rebuilt=self.is_rebuilt or other.is_rebuilt
+        )
 
     @property
     def stage(self) -> tuple[Any, ...]:
@@ -71,13 +76,17 @@ def blank_like(seen: Seen) -> Any:
 
 
 def arguments_for(sample: Sample, change: Change, fakes: Fakes | None, twin_of: Callable[[Any], Any]) -> dict[str, Any]:
+    made: set[Path] = set()
+
     def make(part: Any, path: Path) -> Any:
         if type(part) is int:
             return 0 if is_lookup(sample) and change.settings else change.sizes.get(Knob(path, VALUE, part), part)
         if not isinstance(part, Kept):
             return twin_of(part)
-        shape = [change.sizes.get(Knob(path, axis, size), size) for axis, size in enumerate(part.shape)]
-        tensor = fakes.empty(shape, part.dtype) if fakes else _with_values(part, shape, change.scrambles)
+        sizes = change.sizes if path in made else {**change.sizes, **change.first_items}
+        made.add(path)
+        shape = [sizes.get(Knob(path, axis, size), size) for axis, size in enumerate(part.shape)]
+        tensor = fakes.empty(shape, part.dtype) if fakes else _with_values(part, shape, change.zeroed)
         return tensor.requires_grad_().clone() if part.requires_grad else tensor  # a leaf can't be changed in place
 
     def resize(container: Any, path: Path) -> Any:
@@ -85,10 +94,10 @@ def arguments_for(sample: Sample, change: Change, fakes: Fakes | None, twin_of: 
         return container if length is None else [container[index % len(container)] for index in range(length)]
 
     given = {**sample.call.arguments, **change.arguments}
-    return {name: mapped(value, (name,), make, resize) for name, value in given.items()}
+    return {name: mapped(mapped(value, (name,), unchanged, resize), (name,), make) for name, value in given.items()}
 
 
-def _with_values(kept: Kept, shape: list[int], scrambles: bool) -> Tensor:
+def _with_values(kept: Kept, shape: list[int], zeroed: float) -> Tensor:
     """The values that were seen, repeated to fill the shape, so that ids stay in range."""
     if kept.values is None:
         is_whole = not kept.dtype.is_floating_point and not kept.dtype.is_complex
@@ -97,4 +106,4 @@ def _with_values(kept: Kept, shape: list[int], scrambles: bool) -> Tensor:
     for axis, (old, new) in enumerate(zip(kept.shape, shape, strict=True)):
         if old != new:
             values = values.index_select(axis, torch.arange(new) % old)
-    return values.masked_fill(torch.rand(shape) < 0.5, 0) if scrambles else values
+    return values.masked_fill(torch.rand(shape) < zeroed, 0) if zeroed else values

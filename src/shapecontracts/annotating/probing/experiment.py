@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..rows import RESULT, Array, Row, outline
+from ..reading import cuts_off
+from ..rows import RESULT, Array, Path, Row, Step, outline
 from .changes import VALUE, Change, Knob, knobs_of
 from .replays import Replayer, Trial
 
@@ -51,6 +52,13 @@ class Experiment:
         before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
         return [(size, after[place]) for place, size in before.items() if after.get(place, size) != size]
 
+    def changes_listed_results(self, trial: Trial) -> bool:
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        return any(Step.EACH in place[0] and after.get(place) != size for place, size in before.items())
+
+    def may_cut_off(self) -> bool:
+        return bool(_result_sizes(self.base.row)) and any(map(cuts_off, self.replayer.codes.values()))
+
     def _is_fair(self, trial: Trial) -> bool:
         """Some calls come to an end only by accident."""
         moved = self.moved(trial)
@@ -72,6 +80,6 @@ class Experiment:
         return followed.issuperset(leading)
 
 
-def _result_sizes(row: Row) -> dict[tuple[object, int], int]:
-    results: Iterable[tuple[object, Array]] = ((path, array) for path, array in row.arrays() if path[0] == RESULT)
+def _result_sizes(row: Row) -> dict[tuple[Path, int], int]:
+    results: Iterable[tuple[Path, Array]] = ((path, array) for path, array in row.arrays() if path[0] == RESULT)
     return {(path, axis): size for path, array in results for axis, size in enumerate(array.shape)}

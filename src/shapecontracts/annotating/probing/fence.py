@@ -2,16 +2,17 @@
 
 import contextlib
 import functools
+import gc
 import io
 import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import nn
 
 from ...findings.frames import Owner, owner_of
@@ -19,15 +20,34 @@ from ...findings.frames import Owner, owner_of
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _READS = frozenset({"open", "os.listdir", "os.scandir", "os.walk", "os.fwalk", "os.getxattr", "os.listxattr"})
 _OUTSIDE = ("os.", "shutil.", "subprocess.", "socket.", "sqlite3.", "syslog.", "webbrowser.", "builtins.input")
-# Beside those that define layers, these libraries only compute. What they write, Python's audit events report.
+_AUDITED = ("open", "_thread.start_", *_OUTSIDE)
+# Beside those that define layers, these libraries only compute.
 _COMPUTING = frozenset(
     "PIL attr attrs easydict ml_collections numpy omegaconf opt_einsum packaging pandas pydantic scipy sklearn "
     "tqdm typeguard typing_extensions yacs yaml _pytest pytest".split()
 )
-_ACTING = ("torch.distributed.", "torch.utils.tensorboard.", "torchvision.io.", "torchaudio.", "safetensors.")
-_QUESTIONS = ("is_", "get_")
+# C code makes no audit event, so these are known by their names.
+_ACTING_MODULES = tuple(
+    f"{name}."
+    for name in "safetensors torch.autograd.profiler torch.distributed torch.export torch.hub torch.jit._script "
+    "torch.jit._serialization torch.jit._trace torch.onnx torch.package torch.profiler torch.utils.cpp_extension "
+    "torch.utils.tensorboard torchaudio torchvision.io".split()
+)
+_ACTING_FUNCTIONS = re.compile(r"_?(save|write|export|upload|push_to)(?!_for_|_hyperparameters)($|_)")
+_ACTING_BUILTINS = re.compile(
+    r"(posix|nt)\.(p?writev?|sendfile|f?truncate|dup2|close|_exit|abort)$|time\.sleep|atexit\.|_signal\.signal"
+    r"|\.ndarray\.(tofile|dump)|\.(TextIOWrapper|Buffered(Writer|Random)|FileIO)\.(write|truncate)|\.socket\.send"
+    r"|from_file"
+)
+_QUESTIONS = ("is_", "get_", "__get")
 
-_inside = threading.local()
+
+class _Inside(threading.local):
+    is_fenced = False
+    has_read = False
+
+
+_inside = _Inside()
 
 
 class Stopped(BaseException):
@@ -36,22 +56,31 @@ class Stopped(BaseException):
 
 @contextlib.contextmanager
 def fenced() -> Iterator[None]:
+    """Around all of the replays, and the end of their copies, which may have a `__del__`."""
     _install_audit_hook()
+    gc.collect()  # the program's own garbage may clean up as it likes
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
         undo.callback(logging.disable, logging.root.manager.disable)
         undo.callback(setattr, _inside, "is_fenced", False)
         sys.dont_write_bytecode = _inside.is_fenced = True
-        _inside.has_read = False
         logging.disable()
-        undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        undo.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        for stream in ("stdout", "stderr", "__stdout__", "__stderr__"):
+            undo.callback(setattr, sys, stream, getattr(sys, stream))
+            setattr(sys, stream, _Nowhere())
+        undo.callback(gc.collect)
         yield
 
 
+class _Nowhere(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
 def has_read_files() -> bool:
-    """Since the fence went up."""
-    return bool(_inside.has_read)
+    """Since this was last asked."""
+    has_read, _inside.has_read = _inside.has_read, False
+    return has_read
 
 
 @functools.cache
@@ -61,33 +90,48 @@ def _install_audit_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if not getattr(_inside, "is_fenced", False):
+    if not event.startswith(_AUDITED) or not _inside.is_fenced:
         return
     if event == "open" and arguments[2] & _WRITES:
         raise Stopped("it writes a file")
-    if event in _READS and not str(arguments[0]).endswith((".py", ".pyc")):
-        _inside.has_read = True
-    if event.startswith("_thread.start_"):
-        raise Stopped("it starts a thread")
-    if event.startswith(_OUTSIDE) and event not in _READS:
+    if event not in _READS:
         raise Stopped(f"it calls {event}")
+    _inside.has_read |= not str(arguments[0]).endswith((".py", ".pyc"))
 
 
 def check_call(frame: FrameType, is_from_user: bool) -> None:
-    """Stops at the library calls that may act with no audit event: in C, or over a connection that is open."""
+    """Of a function that is not the user's."""
     module, function = frame.f_globals.get("__name__") or "", frame.f_code.co_name
-    if module == torch.serialization.__name__ and function == "save":
-        raise Stopped("it writes a file")
+    package = module.partition(".")[0]
+    if package not in sys.stdlib_module_names and _ACTING_FUNCTIONS.match(function) and not _is_harmless(package):
+        raise Stopped(f"it calls {package}'s {function}")
     if not is_from_user or function.startswith(_QUESTIONS) or function == "__del__":
         return
-    package = module.partition(".")[0]
-    is_unknown = owner_of(frame.f_code.co_filename) is Owner.LIBRARY and not _only_computes(package)
-    if is_unknown or (f"{module}.".startswith(_ACTING) and not _is_layers(frame)):
-        raise Stopped(f"it calls {package if is_unknown else module}")
+    if owner_of(frame.f_code.co_filename) is Owner.LIBRARY and not _only_computes(package):
+        raise Stopped(f"it calls {package}")
+    if f"{module}.".startswith(_ACTING_MODULES) and not _is_layers(frame):
+        raise Stopped(f"it calls {module}")
+
+
+def check_builtin(function: Any) -> None:
+    if _is_acting(getattr(function, "__module__", None), getattr(function, "__qualname__", "")):
+        raise Stopped(f"it calls {function.__qualname__}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_acting(module: str | None, name: str) -> bool:
+    return _ACTING_BUILTINS.search(f"{module or ''}.{name}") is not None
+
+
+def _is_harmless(package: str) -> bool:
+    return package in ("shapecontracts", "tqdm")
 
 
 def _is_layers(frame: FrameType) -> bool:
-    return isinstance(frame.f_locals.get("self"), nn.Module) or ".functional" in frame.f_globals["__name__"]
+    is_method = isinstance(frame.f_locals.get("self"), nn.Module)
+    return (is_method and frame.f_code.co_name in ("__init__", "forward")) or "functional" in frame.f_globals[
+        "__name__"
+    ]
 
 
 @functools.cache

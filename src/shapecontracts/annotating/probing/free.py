@@ -4,6 +4,8 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from ..reading import numbers_in
+from ..rows import Step
 from .changes import LENGTH, VALUE, Change, Knob
 from .experiment import Experiment
 from .replays import Trial
@@ -14,6 +16,7 @@ _MOST_EXHAUSTED = 5  # more knobs have too many subsets to try them all
 _MOST_SUBSETS = 40
 _IN_PLACE_OF_ONE = (5, 7, 11, 13)
 _LARGEST_STRIDE = 1024
+_PAST_ANY_LIMIT, _LARGEST_REAL_LIMIT = 2**16, 2048
 
 
 def vary_sizes(experiment: Experiment) -> None:
@@ -97,6 +100,7 @@ def _vary_group(experiment: Experiment, group: Knobs) -> None:
         experiment.keep(trial)
         for part, its_trial in _split(experiment, moved, trial):
             try_edges(experiment, its_trial, functools.partial(experiment.with_size, part))
+            _try_ragged(experiment, part, its_trial)
             experiment.free.append(part)
         group = tuple(knob for knob in group if knob not in moved)
     experiment.stuck += group
@@ -123,15 +127,25 @@ def _split(experiment: Experiment, knobs: Knobs, trial: Trial, along: Knobs = ()
     return [((*along, *knobs), trial)]
 
 
+def _try_ragged(experiment: Experiment, part: Knobs, trial: Trial) -> None:
+    """A collate function takes items of different lengths. A cache, which comes back as a list, has no such."""
+    are_listed = all(Step.EACH in knob.path and knob.axis >= 0 for knob in part)
+    if are_listed and not experiment.changes_listed_results(trial):
+        first_items = {knob: trial.change.sizes[knob] for knob in part}
+        experiment.keep(experiment.attempt([experiment.base.change._replace(first_items=first_items)]))
+
+
 def try_edges(experiment: Experiment, trial: Trial, change_to: Callable[[int], Change]) -> None:
     """Where the result follows a size, it must also do so for odd, large and small ones, and at each rounding."""
     followers = experiment.result_changes(trial)
     knob, new = next(iter(experiment.moved(trial).items()))
     old = experiment.size(knob)
-    if not followers:
+    small = [size for size in (2, 3, old // 4) if 1 < size < old]
+    if not followers:  # `x[:8]` follows only a small one
+        experiment.keep(experiment.attempt(map(change_to, small)) if experiment.may_cut_off() else None)
         return
-    far = 64 if experiment.replayer.fakes else 4
-    wanted = [[old + 1, old - 1, old + 2, old + 4, old + 8], [old * far], [2, 3, old // 4]]
+    far = _far_factor(experiment, old)
+    wanted = [[old + 1, old - 1, old + 2, old + 4, old + 8], [old * far, old * 8], small]
     strides = {round((new - old) / (after - before)) for before, after in followers}
     for stride in sorted(stride for stride in strides if 1 < stride <= _LARGEST_STRIDE):
         multiple = stride * max(2, -(-old // stride))
@@ -147,6 +161,15 @@ def try_edges(experiment: Experiment, trial: Trial, change_to: Callable[[int], C
             )
             if is_rounded and sizes is wanted[0]:
                 wanted += [[old * far - 1], [old * far + 1]]
+
+
+def _far_factor(experiment: Experiment, size: int) -> int:
+    """What takes it past any limit in the source or its settings, as in `ids[:, :512]`."""
+    allocates = experiment.replayer.fakes is None or not {"np", "numpy"}.isdisjoint(experiment.replayer.words())
+    if not allocates:
+        return max(64, _PAST_ANY_LIMIT // max(size, 1))
+    limits = (number for code in experiment.replayer.codes.values() for number in numbers_in(code))
+    return max([4, *(number // max(size, 1) + 1 for number in limits if number <= _LARGEST_REAL_LIMIT)])
 
 
 def _vary_in_pairs(experiment: Experiment) -> None:

@@ -60,6 +60,8 @@ class Operations(TorchFunctionMode):
             return None
         if name in ("numpy", "__array__"):  # from there, C code could write it to a file
             raise Stopped("it hands a tensor to numpy")
+        if name == "from_file":
+            raise Stopped("it maps a file")
         if name in ("cuda", "pin_memory") or (is_fake(first) and name[-1:] == "_" and _is_fill(name)):
             return first
         if is_fake(first) and name in _READ_A_NUMBER and first.is_floating_point() and first.dim() <= 1:

@@ -22,7 +22,7 @@ from ..observing.samples import Call, Kept, Sample, invoke, mapped
 from ..reading import globals_in, words_in
 from ..rows import FunctionId, Row, entries_of
 from .changes import Change, arguments_for
-from .fence import Stopped, fenced, has_read_files
+from .fence import Stopped, has_read_files
 from .onlooker import Label, Onlooker
 from .operations import Operations
 from .settings import Setting, Walker
@@ -98,7 +98,7 @@ class Replayer:
             is_varied_otherwise = isinstance(part, Kept | int) or (is_rebuilt and part is self.sample.owner)
             if not is_varied_otherwise and entries_of(part, len(path) - 1) is None:
                 twin = world.value(part) if world else part
-                walker.argument(twin)
+                walker.argument(twin, is_handed_in=part is not self.sample.owner)
         function = world.value(self._function) if world else self._function
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name in self.sample.call.free_variables:
@@ -124,8 +124,9 @@ class Replayer:
     @contextlib.contextmanager
     def _stage(self, change: Change) -> Iterator[World]:
         owner, self._outside = self.sample.owner, []
+        has_read_files()
         layers = owner if isinstance(owner, nn.Module) else nn.Module()
-        with isolated(layers, self._converted, lends_arrays=True) as world, fenced(), torch.inference_mode(False):
+        with isolated(layers, self._converted, lends_arrays=True) as world, torch.inference_mode(False):
 
             def visit(setting: Setting) -> Any:
                 return change.settings.get(setting, setting.value)
@@ -166,7 +167,7 @@ class Replayer:
         self._calls += 1
         arguments = arguments_for(self.sample, change, self.fakes, world.value)
         function = world.value(self._function)
-        with self._running(self.most_operations, change.scrambles) as (onlooker, operations):
+        with self._running(self.most_operations, change.zeroed > 0) as (onlooker, operations):
             result = invoke(function, arguments)
             if inspect.isgenerator(result):
                 next(result)
@@ -179,9 +180,9 @@ class Replayer:
         return Trial(change, row, onlooker.rows, onlooker.labels, operations.count, has_read_files(), outside_sizes)
 
     @contextlib.contextmanager
-    def _running(self, most_operations: int, scrambles: bool = False) -> Iterator[tuple[Onlooker, Operations]]:
+    def _running(self, most_operations: int, thins_masks: bool = False) -> Iterator[tuple[Onlooker, Operations]]:
         onlooker = Onlooker(_SECONDS_FOR_A_CALL)
-        operations = Operations(most_operations, "grad" in self.words(), scrambles, onlooker.look_at_operation)
+        operations = Operations(most_operations, "grad" in self.words(), thins_masks, onlooker.look_at_operation)
         kernels = self.fakes.active() if self.fakes else contextlib.nullcontext()
         try:
             with kernels, torch.set_grad_enabled(self.sample.has_gradients), operations, onlooker.looking():

@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import enum
 import inspect
+import operator
+import os
 import re
 import sys
 import types
@@ -40,6 +42,7 @@ class Walker:
         """A field counts if the code spells its name, or if it has one of the call's sizes."""
         self.opaque_sizes: set[int] = set()  # of data, which can't be changed
         self.has_met_data = False  # or an object of a library's, whose sizes we can't list
+        self.has_met_code = False  # a layer or a function that was handed in
         self._visit, self._words, self._sizes = visit, words, sizes
 
     def value(self, name: str, value: Any, depth: int = 0) -> Any:
@@ -47,22 +50,30 @@ class Walker:
         if kind in _SCALARS:
             return value if _NO_SIZES.search(name) else self._visit(Setting(name, value))
         self._note_opaque(value)
-        if depth >= _DEEPEST or issubclass(kind, Tensor | nn.Module):
+        if depth >= _DEEPEST or issubclass(kind, Tensor | nn.Module | enum.Enum):
             return value
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             changed = self._changed(value._asdict(), depth)
             return value._replace(**changed) if changed else value
         if kind in (tuple, list) and len(value) <= _MOST_ITEMS:
             items = [self.value(f"{name}[{index}]", item, depth + 1) for index, item in enumerate(value)]
-            return value if all(new is old for new, old in zip(items, value, strict=True)) else kind(items)
+            if items and all(type(item) is int for item in items):  # one more stage
+                items += items[-1:] * (self._visit(Setting(f"len({name})", len(items))) - len(items))
+            is_same = len(items) == len(value) and all(map(operator.is_, items, value))
+            return value if is_same else kind(items)
         self.fields(value, depth)
         return value
 
-    def argument(self, value: Any) -> None:
+    def argument(self, value: Any, is_handed_in: bool) -> None:
         """One of the call's own, of which only the fields are settings."""
+        self.has_met_code |= is_handed_in and _is_code(value)
         self._note_opaque(value)
         if not isinstance(value, Tensor):
             self.fields(value)
+
+    def constructor_argument(self, name: str, value: Any) -> Any:
+        self.has_met_code |= isinstance(value, nn.Module)
+        return self.value(name, value)
 
     def variables(self, namespace: dict[str, Any], names: list[str]) -> None:
         for name in filter(namespace.__contains__, names):
@@ -112,10 +123,17 @@ class Walker:
                 self.opaque_sizes |= {len(item)} if type(item) in (tuple, list) else set()
 
 
+def _is_code(value: Any) -> bool:
+    """A class such as `nn.ReLU` or `BasicBlock` is a setting like a flag."""
+    return callable(value) and not isinstance(value, type)
+
+
 def _is_transparent(value: Any) -> bool:
     if type(value) in (tuple, list, dict):
         return len(value) <= _MOST_ITEMS or type(value) is dict
     is_code = isinstance(value, type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType)
+    if isinstance(value, enum.Enum) or value is os:  # its environment may hold sizes
+        return False
     is_plain = isinstance(value, (*_SCALARS, argparse.Namespace, types.SimpleNamespace, torch.device, torch.dtype))
     return is_code or is_plain or is_users_module(sys.modules.get(type(value).__module__))
 

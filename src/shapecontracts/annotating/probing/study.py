@@ -9,7 +9,7 @@ from torch import nn
 from ...rules.fakes import Fakes
 from ..observing.recorder import Recorder
 from ..observing.samples import Sample, mapped
-from ..reading import loop_counts_in, numbers_in
+from ..reading import chosen_numbers_in, has_break, loop_counts_in, numbers_in
 from ..rows import FunctionId, Row, Seen, outline
 from .branches import vary_branches
 from .changes import VALUE, Change, knobs_of
@@ -34,6 +34,9 @@ class Study:
     numbers: set[int] = field(default_factory=set)  # if an axis keeps such a size, it is the source that fixes it
     doubts: set[int] = field(default_factory=set)  # the sizes that data or a setting may have given
     base: int = 0  # the trial to which the settings' changes were made
+    reads_values: bool = False
+    is_generic: bool = False  # it was handed a layer or a function, and another may have other strides
+    may_end_early: bool = False  # a loop of its, by the values
     failure: str = ""
 
 
@@ -54,7 +57,7 @@ class _Reach:
         if is_part and id(made) not in self._built and (call := self._replayer.construction(made)):
             self._built.add(id(made))
             for name, value in call.arguments.items():
-                self.walker.value(name, value)
+                self.walker.constructor_argument(name, value)
                 mapped(value, (name,), self.of_constructor)
         return self
 
@@ -93,7 +96,11 @@ def study_of(
         unsettled += _Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
     study.base = experiment.trials.index(experiment.base)
-    study.doubts = reach.walker.opaque_sizes | (rebuilt or first).outside_sizes | {own.value for own in unsettled}
+    study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled}
+    study.doubts |= _chosen(experiment)
+    study.reads_values = replayer.fakes is None
+    study.is_generic = reach.walker.has_met_code or bool((rebuilt or first).outside_sizes)
+    study.may_end_early = study.reads_values and has_break(sample.call.code)
     if replayer.is_spent:
         study.failure = "its replays took too long to finish"
     else:
@@ -104,17 +111,29 @@ def study_of(
 def _numbers(study: Study, experiment: Experiment, reach: _Reach, rebuilt: Trial | None) -> set[int]:
     """Those that the source writes, or that nothing but the source can have given."""
     first = rebuilt or experiment.trials[0]
-    numbers = set[int]().union(*map(numbers_in, experiment.replayer.codes.values())) | {1}
+    sample = experiment.replayer.sample
+    is_for_others = reach.walker.has_met_code or _is_inherited(sample)  # their numbers are not its own
+    codes = [sample.call.code] if is_for_others else experiment.replayer.codes.values()
+    numbers = set[int]().union(*map(numbers_in, codes)) | ({1} if not is_for_others else set())
     has_choices = any(type(setting.value) is str for setting in reach.settings)  # such as a backbone's name
-    is_open = has_choices or reach.walker.has_met_data or first.outside_sizes or first.has_read_files
+    is_open = has_choices or is_for_others or reach.walker.has_met_data or first.outside_sizes or first.has_read_files
     if not is_open and not study.unsettled and experiment.replayer.fakes:
         stuck = {knob.size for knob in experiment.stuck if knob.size > _LARGEST_UNPACKED}
         free = {knob.size for knob in experiment.knobs if knob not in experiment.stuck}
         sizes = {size for _, array in first.row.arrays() for size in array.shape} - free
         sizes |= {knob.size for knob in experiment.stuck}
         numbers |= sizes - stuck if len(stuck) > 1 else sizes  # several may be bound in a way that we didn't try
-    is_one_safe = rebuilt is not None and 1 not in reach.walker.opaque_sizes | first.outside_sizes  # it's a stride
-    return numbers - (study.doubts - {1} if is_one_safe else study.doubts)
+    doubts = study.doubts | first.outside_sizes
+    is_a_stride = rebuilt is not None and 1 not in reach.walker.opaque_sizes | first.outside_sizes | _chosen(experiment)
+    return numbers - (doubts - {1} if is_a_stride else doubts)
+
+
+def _chosen(experiment: Experiment) -> set[int]:
+    return set[int]().union(*map(chosen_numbers_in, experiment.replayer.codes.values()))
+
+
+def _is_inherited(sample: Sample) -> bool:
+    return sample.owner is not None and sample.call.code.co_name not in vars(type(sample.owner))
 
 
 def _first_trial(replayer: Replayer) -> Trial | None:
