@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-_LARGEST_CONSTANT = 1024
+CONSTANTS = range(1, 1025)
 _STRIDES = (2, 4, 8, 16, 32, 64)
 _BINARY: dict[str, Callable[[int, int], int]] = {
     "{0}+{1}": lambda a, b: a + b,
@@ -27,7 +27,7 @@ def formula_for(sizes: Sequence[int], columns: Sequence[Sequence[int]], doubts: 
     for at in usable:
         pairs = set(zip(columns[at], sizes, strict=True))
         for template, constant, work_out in _with_a_constant(*max(pairs)):
-            is_written = constant <= _LARGEST_CONSTANT and (constant == 1 or constant not in doubts)
+            is_written = constant in CONSTANTS and (constant == 1 or constant not in doubts)
             if is_written and all(work_out(operand) == size for operand, size in pairs):
                 return Formula(template, (at,))
     for first, second in itertools.combinations(usable, 2):

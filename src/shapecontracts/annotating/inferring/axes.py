@@ -92,6 +92,7 @@ class Evidence(NamedTuple):
     doubts: Collection[int]  # the sizes that data or a setting may have given
     settings: Collection[int]  # the values of those that may be sizes
     parameters: Mapping[str, Sequence[int]]  # each that is a whole number in all rows
+    takes_arithmetic: bool
 
 
 class Axes:
@@ -126,7 +127,7 @@ class Axes:
             axis.is_anonymous = True
 
     def _find_broadcasts(self) -> None:
-        for axis in [axis for axis in self.all if len(axis.slots) == 1 and axis.is_in_arguments]:
+        for axis in [axis for axis in self.all if len(axis.slots) == 1]:
             (slot,) = axis.slots
             others = (other for other in self.all if other is not axis and other.is_in_arguments)
             if wider := next((other for other in others if _broadcasts(slot, other)), None):
@@ -195,7 +196,7 @@ def _find_formula(axis: Axis, earlier: list[Axis], evidence: Evidence) -> None:
         if _is_bound(other) and other.slots[0].leaf is not axis.slots[0].leaf:
             columns[other] = [size for size in map(other.sizes.get, sizes) if isinstance(size, int)]
     parameters = {name: [values[row] for row in sizes] for name, values in evidence.parameters.items()}
-    if axis.parameter:  # the name is plainer than any rounding
+    if axis.parameter or not evidence.takes_arithmetic:  # the name is plainer than any rounding
         return
     for candidates in (columns, columns | parameters):
         if formula := formula_for(list(sizes.values()), list(candidates.values()), evidence.doubts):

@@ -54,13 +54,12 @@ class Container:
 class Form:
     """A union."""
 
-    leaf: Leaf | None = None
+    tensors: list[Leaf] = field(default_factory=list)  # one, or else one for each rank
     containers: list[Container] = field(default_factory=list)
     others: list[Other] = field(default_factory=list)
 
     def leaves(self) -> Iterator[Leaf]:
-        if self.leaf:
-            yield self.leaf
+        yield from self.tensors
         for container in self.containers:
             for part in container.parts:
                 yield from part.leaves()
@@ -74,7 +73,11 @@ def forms_of(rows: Sequence[Row], real: int, starred: str | None) -> dict[str, F
             if name == starred and isinstance(seen, Items):  # one hint covers all of `*args`
                 seen = seen._replace(kind="list", steps=(Step.EACH,) * len(seen.items))
             entries[name].append(Entry(number, (name,), seen))
-    forms = {name: _Merger(real, name == RESULT).form(own, False) for name, own in entries.items()}
+    results = entries.pop(RESULT)
+    forms = {name: _Merger(real).form(own, False) for name, own in entries.items()}
+    # A result's ranks are worth a `*name` if they follow an argument's. Else they are a flag's, or a `squeeze`'s.
+    has_ranks = any(len(leaf.ranks) > 1 for form in forms.values() for leaf in form.leaves())
+    forms[RESULT] = _Merger(real, is_result=True, parts_ranks=not has_ranks).form(results, False)
     for leaf in (leaf for form in forms.values() for leaf in form.leaves()):
         leaf.may_be_missing = leaf.is_listed or len(leaf.shapes) < len(rows)
     return forms
@@ -87,15 +90,18 @@ def _kind(seen: Seen) -> str:
 
 
 class _Merger:
-    def __init__(self, real: int, is_result: bool) -> None:
-        self._real, self._is_result = real, is_result
+    def __init__(self, real: int, is_result: bool = False, parts_ranks: bool = False) -> None:
+        self._real, self._is_result, self._parts_ranks = real, is_result, parts_ranks
 
     def form(self, entries: list[Entry], is_listed: bool) -> Form:
         real_kinds = {_kind(entry.seen) for entry in entries if entry.row < self._real} | {NONE.kind}
         entries = [entry for entry in entries if self._is_result or _kind(entry.seen) in real_kinds]
-        arrays = [entry for entry in entries if isinstance(entry.seen, Array)]
+        arrays = collections.defaultdict(list)
+        for entry in entries:
+            if isinstance(entry.seen, Array):
+                arrays[len(entry.seen.shape) if self._parts_ranks and not is_listed else None].append(entry)
         others = (Other("int") if isinstance(entry.seen, Number) else entry.seen for entry in entries)
-        form = Form(self._leaf(arrays, is_listed) if arrays else None)
+        form = Form([self._leaf(own, is_listed) for own in arrays.values()])
         form.others = [other for other in dict.fromkeys(others) if isinstance(other, Other)]
         for kind in ("tuple", "list", "dict"):
             own = [

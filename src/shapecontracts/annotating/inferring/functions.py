@@ -8,7 +8,9 @@ from ...findings.source import Function
 from ..declared import annotations_of, declared_names, dims_in
 from ..observing.history import History
 from ..probing.study import Study
+from ..reading import decorator_names
 from ..rows import Number, Row
+from .arithmetic import CONSTANTS
 from .axes import Axis, Evidence, Size, Slot, axes_of
 from .forms import Leaf, forms_of
 
@@ -17,7 +19,7 @@ class Inferred:
     def __init__(
         self, history: History, definition: Function, replayed: Sequence[Row], studies: Sequence[Study]
     ) -> None:
-        self.id, self.namespace, self.samples = history.id, history.namespace, history.samples
+        self.history, self.id, self.namespace = history, history.id, history.namespace
         self.definition, self.studies = definition, studies
         self.place = Place(self.id.path, definition.lineno)
         seen = history.rows()
@@ -27,9 +29,12 @@ class Inferred:
         self.leaves = [leaf for form in self.forms.values() for leaf in form.leaves()]
         self.is_probed = bool(studies) and all(study.trials for study in studies)
         doubts = set[int]().union(*(study.doubts for study in studies))
+        if any(study.is_generic for study in studies):
+            doubts |= set(CONSTANTS)
         settings = {own.value for study in studies for own in study.settings if type(own.value) is int}
         self.axes = axes_of(
-            self.leaves, Evidence(self.seen, self.is_probed, doubts, settings, self._whole_parameters())
+            self.leaves,
+            Evidence(self.seen, self.is_probed, doubts, settings, self._whole_parameters(), self._takes_arithmetic()),
         )
         self.setting_names = {own.name for study in studies for own in study.settings}
         self.reserved = declared_names(definition, self.namespace)
@@ -37,7 +42,13 @@ class Inferred:
     @property
     def why_untried(self) -> str:
         failures = (study.failure for study in self.studies if study.failure)
-        return next(failures, "") if self.studies else "it only ran in other processes"
+        return next(failures, "") if self.studies else self.history.why_unsampled
+
+    def _takes_arithmetic(self) -> bool:
+        """Without `jaxtyped`, a type checker sees each value alone."""
+        decorators = set(decorator_names(self.definition))
+        is_checked_alone = bool(decorators & {"beartype", "typechecked"}) and not decorators & {"jaxtyped", "contract"}
+        return not is_checked_alone and not any(study.may_end_early for study in self.studies)
 
     def _whole_parameters(self) -> dict[str, list[int]]:
         columns = zip(*(row.values[:-1] for row in self.rows), strict=True)

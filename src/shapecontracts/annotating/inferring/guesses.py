@@ -91,7 +91,8 @@ class Guesser:
         slots = [slot for slot in slots if not slot.leaf.is_listed or min(slot.leaf.ranks) > 3]
         rank_and_word = ((min(slot.leaf.ranks), function.word_for(slot.leaf)) for slot in slots)
         is_spelled = any(is_one_sample(*pair) for pair in rank_and_word)
-        return [] if is_spelled else slots
+        is_square = len({slot.leaf for slot in axis.slots}) < len(axis.slots)
+        return [] if is_spelled or is_square else slots
 
     def _leads_with_a_batch_size(self, axis: Axis) -> bool:
         is_as_large = not self._kin.owner[axis].seen_sizes(axis).isdisjoint(self._batch_sizes)
@@ -109,4 +110,4 @@ class Guesser:
             function.seen_sizes(axis) == function.seen_sizes(own) for own in function.axes.all if own in self.batches
         )
         ranks = [min(slot.leaf.ranks) for slot in self._leading_slots(axis)]
-        return bool(ranks) and (is_alike or (not self._batch_sizes and max(ranks) > 1))
+        return bool(ranks) and axis.slots[0].start == 0 and (is_alike or (not self._batch_sizes and max(ranks) > 1))

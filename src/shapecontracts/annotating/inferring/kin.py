@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from ..observing.handovers import Holder
 from ..probing.onlooker import Label, Source
-from ..rows import FunctionId
+from ..rows import RESULT, FunctionId
 from .axes import Axis
 from .functions import Inferred
 from .threads import Spot, threads_of
@@ -17,6 +17,7 @@ class Kin:
         self.owner = {axis: function for function in functions.values() for axis in function.axes.all}
         self.labels: dict[Axis, list[Label]] = collections.defaultdict(list)
         self.neighbours: dict[Axis, dict[Axis, None]] = collections.defaultdict(dict)
+        self.of_one_origin: set[frozenset[Axis]] = set()  # two of one function, which a caller makes from one
         self._functions = functions
         for study in (study for function in functions.values() for study in function.studies):
             for thread in threads_of(study):
@@ -24,9 +25,17 @@ class Kin:
                 for axis in axes:
                     self.labels[axis] += thread.labels
                 self._link(axes)
+                inner = [axis for axis in axes if self.owner[axis].id != study.function]
+                self.of_one_origin.update(map(frozenset, itertools.combinations(inner, 2)))
+        receivers: dict[Axis, list[Axis]] = collections.defaultdict(list)
         for holders in handovers:
             for position in range(holders[0].rank):
-                self._link(list(self._axes_at(Spot(*holder[:2], position, holder.rank) for holder in holders)))
+                axes = list(self._axes_at(Spot(*holder[:2], position, holder.rank) for holder in holders))
+                self._link(axes)
+                if len(axes) == 2 and holders[0].path != (RESULT,) and holders[0].path[0] == RESULT:
+                    receivers[axes[0]].append(axes[1])
+        for axes in receivers.values():  # the parts of one result
+            self.of_one_origin.update(map(frozenset, itertools.combinations(axes, 2)))
 
     def called(self, axes: Iterable[Axis], source: Source) -> list[str]:
         """Each name once for each function that has it."""

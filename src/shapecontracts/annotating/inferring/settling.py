@@ -25,10 +25,6 @@ def settle(
     for axis, function in kin.owner.items():
         if _is_fixed(function, axis) and not _may_be_batch(function, axis, names[axis], batch_sizes):
             axis.number = axis.constant
-    for axis, function in kin.owner.items():  # a tensor that is only handed on is as fixed as where it is used
-        is_fixed_nearby = axis.constant and any(other.number == axis.constant for other in kin.neighbours[axis])
-        if is_fixed_nearby and not _may_be_batch(function, axis, names[axis], batch_sizes):
-            axis.number = axis.constant
     for function in functions.values():
         _name_apart(function, names, kin)
 
@@ -41,9 +37,10 @@ def _is_fixed(function: Inferred, axis: Axis) -> bool:
 def _may_be_batch(function: Inferred, axis: Axis, name: Name, batch_sizes: Collection[int]) -> bool:
     (slot,), size = axis.slots, axis.constant or 0
     siblings = function.siblings(slot)
-    if size == 1 or any(other.constant is None and size in other.sizes.values() for other in siblings):
-        return False
-    return size in batch_sizes or (slot.start == 0 and (size > _LARGEST_LEADING or name.role == BATCH))
+    if slot.start == 0 and size > 1 and (size > _LARGEST_LEADING or name.role == BATCH):
+        return True
+    has_batch = any(other.constant is None and size in other.sizes.values() for other in siblings)
+    return size in batch_sizes and not has_batch
 
 
 def _name_apart(function: Inferred, names: Mapping[Axis, Name], kin: Kin) -> None:
@@ -94,14 +91,27 @@ def _is_anonymous(function: Inferred, axis: Axis) -> bool:
 
 
 def _may_share(axis: Axis, holder: Axis, name: Name, kin: Kin) -> bool:
-    """No replay has tied them, but they were always equal, and each came to this name by itself."""
-    if axis.is_variadic or holder.is_variadic or not axis.agrees_with(holder):
+    """No replay has tied them, but they were equal in the run, and each came to this name by itself."""
+    if axis.is_variadic or holder.is_variadic:
         return False
+    if not axis.agrees_with(holder):
+        return name.role == BATCH and _is_one_batch(axis, holder, kin)
     meeting_places = kin.neighbours[axis].keys() & kin.neighbours[holder].keys()
     if any(len(other.slots) > 1 for other in meeting_places):  # they are one axis where they go next
         return True
     is_same_side = axis.is_in_arguments == holder.is_in_arguments
     return not name.is_guess or name.role == BATCH or (name.role in OF_DATA and is_same_side)
+
+
+def _is_one_batch(axis: Axis, other: Axis, kin: Kin) -> bool:
+    """The code would take two, but its callers make both from one, or one is the other's labels."""
+    seen = kin.owner[axis].seen
+    mine, its = ({row: size for row, size in own.sizes.items() if row < seen} for own in (axis, other))
+    if not axis.is_in_arguments or not mine or not mine.items() <= its.items():
+        return False
+    leaf = axis.slots[0].leaf
+    are_labels = leaf.ranks == {1} and not leaf.dtypes[0].is_floating_point
+    return are_labels or frozenset((axis, other)) in kin.of_one_origin
 
 
 def _qualified(function: Inferred, axis: Axis, name: Name) -> Iterable[str]:
