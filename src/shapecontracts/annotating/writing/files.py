@@ -1,7 +1,8 @@
 """The new content of one file."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...edits.content import NotApplicable, edited
 from ...edits.document import Document
@@ -16,14 +17,17 @@ from .imports import Imports
 from .signatures import Signature
 
 
-def written(document: Document, functions: Sequence[Inferred], adds_contracts: bool) -> Outcome:
+def written(
+    document: Document, functions: Sequence[Inferred], importers: Sequence[Mapping[str, Any]], adds_contracts: bool
+) -> Outcome:
+    """`importers` are the globals of the files that may get its names."""
     outcome, edits = Outcome(), list[Edit]()
     for function in functions:
         with guard(function.place, function.id.name, outcome.faults.append):
             edits += _edits_for(document, function, adds_contracts, outcome)
     if not edits:
         return outcome
-    imports = Imports(document, functions[0].namespace, min(edit.line for edit in edits))
+    imports = Imports(document, [functions[0].namespace, *importers], min(edit.line for edit in edits))
     edits = [dataclasses.replace(edit, text=spelled(edit.text, imports.member)) for edit in edits]
     try:
         outcome.contents[document.path] = edited(as_started[document.path], [*imports.edits(), *edits])

@@ -32,21 +32,26 @@ def _arms(form: Form, axes: Axes) -> list[str]:
     strangers = [other.kind for other in form.others if other.kind not in _BUILTINS]
     if strangers and any(form.leaves()):
         raise Unwritable(f"it is a tensor in some calls and {strangers[0]} in others")
-    if strangers or not (form.leaf or form.containers or form.others):
+    if strangers or not (form.tensors or form.containers or form.others):
         return [_ANY]
-    arms = [leaf_hint(form.leaf, axes, TENSOR)] if form.leaf else []
+    arms = [leaf_hint(leaf, axes, TENSOR) for leaf in form.tensors]
     arms += [_container_hint(container, axes) for container in form.containers]
-    return [*arms, *(kind for kind in _BUILTINS if any(other.kind == kind for other in form.others))]
+    return [*arms, *(_builtin(kind) for kind in _BUILTINS if any(other.kind == kind for other in form.others))]
 
 
 def _container_hint(container: Container, axes: Axes) -> str:
     if container.is_fixed:
-        return f"tuple[{', '.join(hint_for(part, axes) for part in container.parts) or '()'}]"
+        return f"{_builtin('tuple')}[{', '.join(hint_for(part, axes) for part in container.parts) or '()'}]"
     items = values_hint(container, axes)
     if container.kind == "dict":
         is_plain = container.key_kind in _BUILTINS
-        return f"dict[{container.key_kind if is_plain else _ANY}, {items}]"
-    return f"list[{items}]" if container.kind == "list" else f"tuple[{items}, ...]"
+        return f"{_builtin('dict')}[{_builtin(container.key_kind) if is_plain else _ANY}, {items}]"
+    ending = "" if container.kind == "list" else ", ..."
+    return f"{_builtin(container.kind)}[{items}{ending}]"
+
+
+def _builtin(name: str) -> str:
+    return name if name == NONE.kind else f"${{builtins:{name}}}"
 
 
 def values_hint(container: Container, axes: Axes) -> str:

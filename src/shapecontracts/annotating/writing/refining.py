@@ -1,7 +1,11 @@
 """Puts shapes into an annotation that has none, such as `Optional[Tensor]`, and leaves the rest of it as it is."""
 
 import ast
-from collections.abc import Iterator
+import builtins
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
 
 from ...edits.document import Document
 from ...findings.finding import Edit
@@ -21,40 +25,52 @@ _KINDS = {
 _TYPED_TENSORS = {f"{kind}Tensor" for kind in ("Float", "Double", "Half", "Long", "Int", "Bool", "Byte")}
 
 
-def mentions_tensor(annotation: ast.expr) -> bool:
-    return "Tensor" in ast.unparse(annotation)
+def mentions_tensor(annotation: ast.expr, namespace: Mapping[str, Any]) -> bool:
+    return "Tensor" in ast.unparse(annotation) or any(_is_tensor(node, namespace) for node in ast.walk(annotation))
 
 
 class Refiner:
-    def __init__(self, document: Document, axes: Axes) -> None:
-        self._document, self._axes = document, axes
+    def __init__(self, document: Document, axes: Axes, namespace: Mapping[str, Any]) -> None:
+        self._document, self._axes, self._namespace = document, axes, namespace
 
     def edits(self, annotation: ast.expr, form: Form, defaults_to_none: bool = False) -> list[Edit]:
         """Raises if the annotation doesn't cover what the run showed, as it is enforced once it has a shape."""
         if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
             return self._quoted(annotation, form)
+        others = (node for node in ast.walk(annotation) if isinstance(node, ast.Name) and "Tensor" not in node.id)
+        if unknown := next((node.id for node in others if not self._is_defined(node) and node.id != "torch"), None):
+            raise Unwritable(f"{unknown} is not defined when the program runs")
         arms = list(_arms_of(annotation))
-        tensors = [arm for arm in arms if _is_tensor(arm)]
+        tensors = [arm for arm in arms if _is_tensor(arm, self._namespace)]
         edits = []
-        if form.leaf:
+        if form.tensors:
             if len(tensors) != 1:
                 raise self._misfit(annotation, "a tensor")
             edits += self._tensor(tensors[0], form)
         for container in form.containers:
             edits += self._container(annotation, arms, container)
         takes_none = defaults_to_none or any(ast.unparse(arm) == NONE.kind for arm in arms)
-        takes_others = any(not mentions_tensor(arm) and ast.unparse(arm) != NONE.kind for arm in arms)
+        takes_others = any(not mentions_tensor(arm, self._namespace) and ast.unparse(arm) != NONE.kind for arm in arms)
         uncovered = [other for other in form.others if not (takes_none if other == NONE else takes_others)]
         if edits and uncovered:
             raise self._misfit(annotation, uncovered[0].kind)
         return edits
 
     def _tensor(self, node: ast.expr, form: Form) -> list[Edit]:
-        assert form.leaf
-        if word_of(node) in _TYPED_TENSORS:  # as classes, they take the CPU's tensors alone
-            tensor = f"{self._document.text(node.value)}.Tensor" if isinstance(node, ast.Attribute) else TENSOR
-            return [self._document.replacing(node, leaf_hint(form.leaf, self._axes, tensor))]
-        return [self._document.replacing(node, leaf_hint(form.leaf, self._axes, self._document.text(node)))]
+        arms = (leaf_hint(leaf, self._axes, self._spelling(node)) for leaf in form.tensors)
+        return [self._document.replacing(node, " | ".join(arms))]
+
+    def _spelling(self, tensor: ast.expr) -> str:
+        """As it is, unless that is only imported for type checkers, or a class that takes the CPU's tensors alone."""
+        if not self._is_defined(tensor):
+            return TENSOR
+        if word_of(tensor) not in _TYPED_TENSORS:
+            return self._document.text(tensor)
+        return f"{self._document.text(tensor.value)}.Tensor" if isinstance(tensor, ast.Attribute) else TENSOR
+
+    def _is_defined(self, node: ast.expr) -> bool:
+        name = ast.unparse(node).partition(".")[0]
+        return name in self._namespace or hasattr(builtins, name)
 
     def _container(self, annotation: ast.expr, arms: list[ast.expr], container: Container) -> list[Edit]:
         if not any(leaf for part in container.parts for leaf in part.leaves()):
@@ -68,15 +84,20 @@ class Refiner:
                 return self._all_items(items[container.kind == "dict"], container)
             if container.is_fixed and len(items) == len(container.parts):
                 pairs = zip(items, container.parts, strict=True)
-                return [edit for item, part in pairs if mentions_tensor(item) for edit in self.edits(item, part)]
+                return [
+                    edit
+                    for item, part in pairs
+                    if mentions_tensor(item, self._namespace)
+                    for edit in self.edits(item, part)
+                ]
         raise self._misfit(annotation, f"a {container.kind}")
 
     def _all_items(self, item: ast.expr, container: Container) -> list[Edit]:
         if len(container.parts) == 1:
             return self.edits(item, container.parts[0])
-        if not _is_tensor(item) or any(part.others or part.containers for part in container.parts):
+        if not _is_tensor(item, self._namespace) or any(part.others or part.containers for part in container.parts):
             raise Unwritable(f"the items of its {container.kind} differ in more than their shapes")
-        hint = values_hint(container, self._axes).replace(TENSOR, self._document.text(item))
+        hint = values_hint(container, self._axes).replace(TENSOR, self._spelling(item))
         return [self._document.replacing(item, hint)]
 
     def _quoted(self, annotation: ast.Constant, form: Form) -> list[Edit]:
@@ -88,7 +109,9 @@ class Refiner:
         return Unwritable(f"it is declared as {ast.unparse(annotation)}, but can be {seen}")
 
 
-def _is_tensor(node: ast.expr) -> bool:
+def _is_tensor(node: ast.AST, namespace: Mapping[str, Any]) -> bool:
+    if isinstance(node, ast.Name) and namespace.get(node.id) is torch.Tensor:
+        return True
     return isinstance(node, ast.Name | ast.Attribute) and word_of(node) in ("Tensor", *_TYPED_TENSORS)
 
 

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from ...edits.document import Document, Position
 from ...findings.finding import Edit
-from ...findings.source import Function, own_nodes
+from ...findings.source import own_nodes
 from ..declared import annotations_of, defaults_of, dims_in, parameters_of
 from ..inferring.forms import Form
 from ..inferring.functions import Inferred
-from ..reading import word_of
 from ..rows import NONE, RESULT
 from .hints import Unwritable, hint_for
 from .refining import Refiner, mentions_tensor
@@ -29,6 +28,7 @@ class Signature:
         self.hinted: list[str] = []
         self.has_shapes = False  # once it is edited
         self._document, self._function, self._definition = document, function, function.definition
+        self._refiner = Refiner(document, function.axes, function.namespace)
         for name, annotation in annotations_of(self._definition).items():
             try:
                 self._add(name, annotation, function.forms[name])
@@ -44,7 +44,7 @@ class Signature:
             return
         if name == getattr(self._definition.args.kwarg, "arg", None):
             raise Unwritable("its keywords may be of any kind")
-        if annotation is not None and not mentions_tensor(annotation):
+        if annotation is not None and not mentions_tensor(annotation, self._function.namespace):
             raise Unwritable(f"it is declared as {ast.unparse(annotation)}")
         edits = self._for_result(annotation, form) if name == RESULT else self._for_parameter(name, annotation, form)
         self.edits += edits
@@ -53,9 +53,9 @@ class Signature:
 
     def _explain_absence(self, name: str, annotation: ast.expr | None, form: Form) -> None:
         record = next((other for other in form.others if other.has_tensor_fields), None)
-        if record and annotation is None:
+        if record and annotation is None and name != "self":
             raise Unwritable(f"its tensors are fields of {record.kind}")
-        may_be_tensor = annotation is None or mentions_tensor(annotation)
+        may_be_tensor = annotation is None or mentions_tensor(annotation, self._function.namespace)
         if name != RESULT and may_be_tensor and form.others == [NONE] and not form.containers:
             raise Unwritable("it was None in every call")
 
@@ -66,10 +66,10 @@ class Signature:
             form = form.containers[0].parts[0]
         defaults_to_none = default is not None and ast.unparse(default) == NONE.kind
         if annotation is not None:
-            return Refiner(document, self._function.axes).edits(annotation, form, defaults_to_none)
+            return self._refiner.edits(annotation, form, defaults_to_none)
         if isinstance(default, ast.Constant):  # a call that leaves it out has yet to be seen
             kind = NONE if defaults_to_none else NONE._replace(kind=type(default.value).__name__)
-            form = Form(form.leaf, form.containers, [*form.others, kind])
+            form = Form(form.tensors, form.containers, [*form.others, kind])
         end = document.end(parameter)
         edits = [document.inserting(end, f": {hint_for(form, self._function.axes)}")]
         if default is not None and document.between(end, document.start(default)) == "=":  # PEP 8 wants spaces now
@@ -90,7 +90,7 @@ class Signature:
             if not isinstance(annotation, ast.Subscript):
                 raise Unwritable(f"it is declared as {ast.unparse(annotation)}")
             annotation = getattr(annotation.slice, "elts", [annotation.slice])[0]
-        return Refiner(document, axes).edits(annotation, form)
+        return self._refiner.edits(annotation, form)
 
     def _unreached(self, yields: list[ast.Yield | ast.YieldFrom]) -> ast.Return | ast.Yield | ast.YieldFrom | None:
         """An exit that no call took may give anything."""
@@ -131,7 +131,3 @@ class Signature:
 
 def _iterator_of(hint: str) -> str:
     return f"${{collections.abc:Iterator}}[{hint}]"
-
-
-def decorator_names(definition: Function | ast.ClassDef) -> list[str]:
-    return [word_of(getattr(decorator, "func", decorator)) for decorator in definition.decorator_list]
