@@ -1,35 +1,54 @@
 """Has `check` read the new hints. It takes two names for unrelated sizes, and code may relate them in any way."""
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..findings.finding import Finding
 from ..findings.source import as_started, first_line, parse_quietly
 from ..static.workspace import Workspace, combined
 from .inferring.functions import Inferred
+from .outcome import Outcome, Remark
 from .reading import named_definitions
+
+_MOST_ROUNDS = 6
 
 
 class Vetting:
-    def __init__(self, folder: str) -> None:
-        self._workspace = Workspace(folder)
+    def __init__(self, folder: str, paths: Sequence[str], failed_at: Collection[str]) -> None:
+        """A finding on one of the lines that the program `failed_at` is a true one."""
+        self._workspace, self._paths, self._failed_at = Workspace(folder), paths, failed_at
 
-    def suspects(self, contents: Mapping[str, bytes], functions: Sequence[Inferred]) -> dict[Inferred, Finding]:
-        """For each finding that the new contents bring, the nearest of these functions."""
-        after = self._findings(contents)
-        before = self._findings({path: as_started[path] for path in contents}) if after else []
-        known = {(finding.path, finding.rule, finding.source) for finding in before}
-        known |= {(finding.path, finding.rule, finding.message) for finding in before}
-        suspects: dict[Inferred, Finding] = {}
-        for finding in after:
-            if known.isdisjoint({(finding.path, finding.rule, text) for text in (finding.source, finding.message)}):
-                suspects |= dict.fromkeys(_around(finding, contents, functions), finding)
-        return suspects
+    def vetted(self, functions: list[Inferred], written: Callable[[Sequence[Inferred]], Outcome]) -> Outcome:
+        """A function whose hints bring a finding loses its names, and then its hints."""
+        outcome, first_findings = written(functions), dict[Inferred, Finding]()
+        for _ in range(_MOST_ROUNDS):
+            new = self._new_findings(outcome.contents)
+            suspects = {own: finding for finding in new for own in _around(finding, outcome.contents, functions)}
+            if not suspects:
+                break
+            first_findings = suspects | first_findings
+            functions = [own for own in functions if not (own in suspects and own.axes.is_unbound)]
+            for function in suspects:
+                function.axes.unbind()
+            outcome = written(functions)
+        for function, finding in first_findings.items():
+            loss = "its names bind nothing" if function in functions else "no hints"
+            message = f"{function.id.name}: {loss}, as `check` would report: {finding.message}"
+            outcome.remarks.append(Remark(function.place, message))
+        return outcome
+
+    def _new_findings(self, contents: Mapping[str, bytes]) -> list[Finding]:
+        after = [own for own in self._findings(contents) if own.source not in self._failed_at] if contents else []
+        before = self._findings({}) if after else []
+        known = {(own.path, own.rule, text) for own in before for text in (own.source, own.message)}
+        return [
+            own for own in after if known.isdisjoint((own.path, own.rule, text) for text in (own.source, own.message))
+        ]
 
     def _findings(self, contents: Mapping[str, bytes]) -> list[Finding]:
-        for path, content in contents.items():
-            self._workspace.set_text(path, content)
-        report = combined(map(self._workspace.check, contents))
+        for path in self._paths:
+            self._workspace.set_text(path, contents.get(path, as_started[path]))
+        report = combined(map(self._workspace.check, self._paths))
         return [finding for finding in report.findings if finding.severity != "note"]
 
 

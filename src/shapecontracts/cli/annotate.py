@@ -2,10 +2,16 @@
 
 import argparse
 import contextlib
+import os
 import sys
+import threading
+import traceback
+from collections.abc import Collection
 from pathlib import Path
 from types import CodeType
+from typing import BinaryIO, NamedTuple
 
+from ..annotating.observing.frames import is_users_file
 from ..annotating.observing.recorder import Recorder
 from ..annotating.observing.steps import Enough, StepLimit
 from ..annotating.outcome import Outcome
@@ -24,6 +30,12 @@ _INTERRUPTED = 130
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
 
 
+class Ending(NamedTuple):
+    status: int
+    remark: str = ""
+    failed_at: Collection[str] = ()  # the text of each line that a crash went through
+
+
 def main(options: argparse.Namespace) -> int:
     if options.steps is not None and options.steps < 1:
         raise UsageError(f"--steps must be at least 1, not {options.steps}")
@@ -31,34 +43,45 @@ def main(options: argparse.Namespace) -> int:
     if words is None:
         return 2
     patch_goes_to = own_stdout() if options.diff else None
-    started_in, report_to = Path.cwd(), sys.stderr  # the program may change both
+    started_in, streams = Path.cwd(), (sys.stdout, sys.stderr)
     roots = [started_in] if options.module else [started_in, _project_of(Path(words[0]).resolve())]
-
     recorder = Recorder()
-    status = _run(words, options, recorder)
-    sys.stdout.flush()
-    project = Project(recorder, roots, options.contract)
+    ending = _run(words, options, recorder)
+    sys.stdout, sys.stderr = streams  # the program may have changed these
+    os.chdir(started_in)
+    with contextlib.suppress(ValueError):  # or closed them
+        sys.stdout.flush()
+    if ending.remark:
+        write(ending.remark, sys.stderr)
 
     def show_progress(function: FunctionId) -> None:
-        if report_to.isatty():
-            print(f"\r\033[KTrying {function.name} at other sizes", end="\r", file=report_to, flush=True)
+        if streams[1].isatty():
+            print(f"\r\033[KTrying {function.name} at other sizes", end="\r", file=streams[1], flush=True)
 
+    project = Project(recorder, roots, options.contract)
     try:
-        outcome = project.annotated(show_progress)
+        outcome = project.annotated(ending.failed_at, show_progress)
     except SettingsError as error:
         raise UsageError(error) from None
     except KeyboardInterrupt:
-        write("\nInterrupted, so nothing was edited.", report_to)
+        write("\nInterrupted, so nothing was edited.", sys.stderr)
         return _INTERRUPTED
-    with contextlib.chdir(started_in), contextlib.redirect_stderr(report_to):
-        _print_remarks(outcome)
-        if patch_goes_to is not None:
-            with patch_goes_to:
-                print_patch(outcome.contents, as_started, patch_goes_to)
-        elif not saved(outcome.contents, as_started):
-            return status or 1
-        write(_summary(outcome, project, is_saved=patch_goes_to is None), sys.stderr)
-    return status
+    _print_remarks(outcome)
+    if patch_goes_to is None and not saved(outcome.contents, as_started):
+        write("Here are the hints as a patch, so that the run is not lost.", sys.stderr)
+        _print_patch(outcome, roots, own_stdout())
+        return ending.status or 1
+    if patch_goes_to is not None:
+        _print_patch(outcome, roots, patch_goes_to)
+    write(_summary(outcome, project, is_saved=patch_goes_to is None), sys.stderr)
+    return ending.status
+
+
+def _print_patch(outcome: Outcome, roots: list[Path], stream: BinaryIO) -> None:
+    """`git apply` takes no path that leads upwards."""
+    covering = (root for root in roots if all(Path(path).is_relative_to(root) for path in outcome.contents))
+    with stream, contextlib.chdir(next(covering, roots[0])):
+        print_patch(outcome.contents, as_started, stream)
 
 
 def _project_of(script: Path) -> Path:
@@ -70,31 +93,36 @@ def _compiled(source: bytes, path: str) -> CodeType:
     return compile(source, path, "exec", dont_inherit=True)
 
 
-def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> int:
-    """Gives the program's exit status."""
-    limit = StepLimit(options.steps) if options.steps else None
+def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> Ending:
+    limit, ending = StepLimit(options.steps) if options.steps else None, Ending(0)
     try:
         with limit.applied(recorder) if limit else contextlib.nullcontext(), recorder.recording():
             start(words, options.module, _compiled)
+            _join_users_threads()
     except Enough:
         pass
     except KeyboardInterrupt:
-        write("\nInterrupted. The hints are those of the calls that finished.", sys.stderr)
-        return _INTERRUPTED
+        return Ending(_INTERRUPTED, "\nInterrupted. The hints are those of the calls that finished.")
     except SystemExit as stop:
-        if not isinstance(stop.code, int | None):
-            write(stop.code, sys.stderr)
-        if stop.code and not (limit and limit.is_reached):
-            return stop.code if isinstance(stop.code, int) else 1
+        ending = Ending(stop.code or 0) if isinstance(stop.code, int | None) else Ending(1, str(stop.code))
     except Exception as error:
+        lines = {entry.line or "" for entry in traceback.extract_tb(error.__traceback__)}
         print_failure(error)
-        write("The program failed. The hints are those of the calls that finished.", sys.stderr)
-        return 1
+        return Ending(1, "The program failed. The hints are those of the calls that finished.", lines)
     if limit and limit.is_reached:
-        write(f"Stopped after {count(options.steps, 'step')}.", sys.stderr)
-    elif recorder.was_displaced:
-        write("The program set a profile function of its own, so the calls after that were not seen.", sys.stderr)
-    return 0
+        skipped = ", and `torch.save` was skipped from there on" if limit.has_skipped_a_save else ""
+        return Ending(0, f"Stopped after {count(options.steps, 'step')}{skipped}. Code that runs later gets no hints.")
+    if recorder.was_displaced:
+        return Ending(ending.status, "The program set a profile function of its own, which hid the calls after that.")
+    return ending
+
+
+def _join_users_threads() -> None:
+    """As Python would. A library's own may only end as the interpreter does."""
+    for thread in threading.enumerate():
+        code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+        if code and is_users_file(code.co_filename) and not thread.daemon:
+            thread.join()
 
 
 def _print_remarks(outcome: Outcome) -> None:
@@ -107,7 +135,7 @@ def _print_remarks(outcome: Outcome) -> None:
 
 
 def _summary(outcome: Outcome, project: Project, is_saved: bool) -> str:
-    if not project.histories and not outcome.remarks:
+    if not project.has_functions and not outcome.remarks:
         return "No function of yours took or returned a tensor in this process, so there is nothing to annotate."
     if not outcome.contents:
         return "There are no hints to add."
