@@ -4,14 +4,12 @@ import argparse
 import contextlib
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Collection
 from pathlib import Path
 from types import CodeType
 from typing import BinaryIO, NamedTuple
 
-from ..annotating.observing.frames import is_users_file
 from ..annotating.observing.recorder import Recorder
 from ..annotating.observing.steps import Enough, StepLimit
 from ..annotating.outcome import Outcome
@@ -23,7 +21,7 @@ from ..findings.source import as_started
 from ..static.settings import SettingsError
 from . import UsageError
 from .fixing import own_stdout, print_patch, saved
-from .programs import command_line, print_failure, start
+from .programs import command_line, join_users_threads, print_failure, start
 from .terminal import write
 
 _INTERRUPTED = 130
@@ -98,7 +96,7 @@ def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> E
     try:
         with limit.applied(recorder) if limit else contextlib.nullcontext(), recorder.recording():
             start(words, options.module, _compiled)
-            _join_users_threads()
+            join_users_threads()
     except Enough:
         pass
     except KeyboardInterrupt:
@@ -115,14 +113,6 @@ def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> E
     if recorder.was_displaced:
         return Ending(ending.status, "The program set a profile function of its own, which hid the calls after that.")
     return ending
-
-
-def _join_users_threads() -> None:
-    """As Python would. A library's own may only end as the interpreter does."""
-    for thread in threading.enumerate():
-        code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
-        if code and is_users_file(code.co_filename) and not thread.daemon:
-            thread.join()
 
 
 def _print_remarks(outcome: Outcome) -> None:

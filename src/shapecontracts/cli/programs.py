@@ -5,6 +5,7 @@ import builtins
 import os
 import runpy
 import sys
+import threading
 import traceback
 import types
 import zipfile
@@ -12,7 +13,7 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 
 from ..findings.errors import ShapeError
-from ..findings.frames import drop_our_frames
+from ..findings.frames import Owner, drop_our_frames, owner_of
 from ..findings.source import remember
 from . import UsageError
 from .terminal import write
@@ -80,6 +81,14 @@ def _new_main() -> types.ModuleType:
         sys.modules["__mp_main__"] = module
     sys.modules["__main__"] = module
     return module
+
+
+def join_users_threads() -> None:
+    """As Python would. A library's own may only end as the interpreter does."""
+    for thread in threading.enumerate():
+        code = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+        if code and owner_of(code.co_filename) is Owner.USER and not thread.daemon:
+            thread.join()
 
 
 def print_failure(error: Exception) -> None:
