@@ -78,7 +78,7 @@ LEFT_OUT = {
     ),
     "def f(x):\n    # type: (torch.Tensor) -> int\n    return 1\nf(x)": "f: no hints, as it has a type comment",
     "import functools\nf = functools.singledispatch(len)\n@f.register\ndef g(x: torch.Tensor):\n    return x\nf(x)": (
-        "g: no hints, as `register` goes by its annotations"
+        "g: no hints, as `singledispatch` goes by its annotations"
     ),
 }
 
@@ -116,6 +116,18 @@ def test_names_that_the_project_has_other_uses_for(tmp_path, annotate):
     source = "from config import *\nfrom tools import *\nassert halves(Tensor([1]))[0].dtype is torch.float64"
     assert annotate(source).status == 0
     assert 'builtins.list[Float[torch.Tensor, "length"]]' in tools.read_text()
+
+
+def test_a_registry_and_a_name_like_a_tests_are_no_obstacle(annotate):
+    source = """
+        class Losses:
+            register = staticmethod(lambda function: function)
+        @Losses.register
+        def test_loss(x):
+            return x.mean()
+        test_loss(torch.ones(2, 3))
+    """
+    assert annotate(source).signatures == {"test_loss": "x: Float[batch features] -> Float[]"}
 
 
 def test_a_plain_beartype_gets_no_arithmetic(annotate):

@@ -1,6 +1,7 @@
 """Which of the functions that ran get hints, and why the others don't."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -18,11 +19,8 @@ from .reading import decorator_names, named_definitions, word_of
 from .rows import FunctionId
 
 # These read a function's annotations, or forbid them.
-_HANDS_OFF = frozenset(
-    "register custom_op triton_op script script_if_tracing script_method export ignore unused jit njit "
-    "validate_call no_type_check".split()
-)
-_TAKE_A_FUNCTION = frozenset({"register", "custom_op", "script"})
+_HANDS_OFF = re.compile(r"\bjit\b|(^|\.)(script|script_method|custom_op|triton_op|njit|validate_call|no_type_check)$")
+_TAKE_A_FUNCTION = frozenset({"custom_op", "script"})
 
 
 class Choice:
@@ -42,7 +40,7 @@ class Choice:
         self._spare_for_torchscript()
         for function, definition in self.definitions.items():
             if function not in recorder.histories and _awaits_hints(definition):
-                self._leave_out(function, recorder.compiled.reasons.get(function, "it did not run"))
+                self._leave_out(function, recorder.readers.reasons.get(function, "it did not run"))
 
     def _leave_out(self, function: FunctionId, reason: str) -> None:
         line = self.definitions[function].lineno if function in self.definitions else function.line
@@ -62,7 +60,7 @@ class Choice:
             remark = Remark(Place(function.path, 1), "no hints, as this file is outside the project")
             self.remarks += [] if remark in self.remarks else [remark]
             return False
-        if function in self.definitions and _is_part_of_a_test(self.definitions[function]):
+        if function in self.definitions and _is_part_of_a_test(function, self.definitions[function]):
             return False
         if reason := self._reason_against(history):
             self._leave_out(function, reason)
@@ -72,9 +70,11 @@ class Choice:
         definition, document = self.definitions.get(history.id), self.documents[history.id.path]
         if definition is None:
             return "the code that ran was rewritten from its source"
-        readers = [name for name in decorator_names(definition) if name in _HANDS_OFF]
-        if reader := next(iter(readers), None) or self._handed_over.get(history.id.name):
-            return self._recorder.compiled.reasons.get(history.id, f"`{reader}` goes by its annotations")
+        readers = filter(
+            _HANDS_OFF.search, (ast.unparse(getattr(node, "func", node)) for node in definition.decorator_list)
+        )
+        if reader := next(readers, None) or self._handed_over.get(history.id.name):
+            return self._recorder.readers.reasons.get(history.id, f"`{reader}` goes by its annotations")
         classes = [node for node in document.ancestors(definition) if isinstance(node, ast.ClassDef)]
         owners = [definition, *classes] if definition.name == "forward" else [definition]
         if any(_has_signature(decorator) for node in owners for decorator in node.decorator_list):
@@ -83,12 +83,12 @@ class Choice:
             return "it has a type comment"
         if any(name.startswith("__") for name in annotations_of(definition)) and classes:
             return "Python renames its parameter that starts with two underscores"
-        reason = self._recorder.compiled.reasons.get(history.id) or history.obstacle
+        reason = self._recorder.readers.reasons.get(history.id) or history.obstacle
         return reason or ("" if history.rows() else "none of its calls finished")
 
     def _spare_for_torchscript(self) -> None:
         """An export after training is just what a short run doesn't come to."""
-        reached = self._recorder.compiled.scripted_at
+        reached = self._recorder.readers.scripted_at
         for path, call in self._calls(frozenset({"script", "to_torchscript"})):
             lines = range(call.lineno, (call.end_lineno or call.lineno) + 1)
             is_torchs = "jit" in ast.unparse(call.func) or word_of(call.func) != "script"
@@ -128,10 +128,9 @@ def _is_forward(history: History) -> bool:
     return history.id.name.endswith(".forward") and all(isinstance(own.owner, nn.Module) for own in history.samples)
 
 
-def _is_part_of_a_test(definition: Function) -> bool:
-    return "fixture" in decorator_names(definition) or (
-        definition.name.startswith("test_") and definition.name != "test_step"
-    )
+def _is_part_of_a_test(function: FunctionId, definition: Function) -> bool:
+    is_test = definition.name.startswith("test") and re.search(r"^test_|_test$", Path(function.path).stem) is not None
+    return is_test or "fixture" in decorator_names(definition)
 
 
 def _awaits_hints(definition: Function) -> bool:

@@ -1,6 +1,7 @@
 """Records the calls of the user's functions. A profile function sees them, so their code runs as it is written."""
 
 import contextlib
+import functools
 import sys
 import threading
 import weakref
@@ -20,9 +21,9 @@ from ...findings.source import as_started, remember, written_function
 from ...rules.fakes import is_fake
 from ..rows import RESULT, FunctionId, Other, Path, Row, Seen, describe, describe_all
 from . import frames
-from .compilers import Compiled
 from .handovers import Handovers
 from .history import History
+from .readers import Readers
 from .samples import Call, Sample, construction, owner_in
 from .workers import Spool
 
@@ -42,7 +43,7 @@ class Recorder:
         self.histories: dict[FunctionId, History] = {}
         self.namespaces: dict[str, dict[str, Any]] = {}  # each file's globals
         self.handovers = Handovers()
-        self.compiled = Compiled()
+        self.readers = Readers()
         self.batch_sizes: set[int] = set()
         self.faults: list[Finding] = []
         self.was_displaced = False
@@ -56,7 +57,8 @@ class Recorder:
         self._spool = Spool()
         self._is_on = False
         self.listen(DataLoader.__init__, self._note_batch_size)
-        self.listen(SCRIPTS_A_FUNCTION, self.compiled.note_scripted)
+        self.listen(functools.singledispatch(len).register, self.readers.note_dispatched)
+        self.listen(SCRIPTS_A_FUNCTION, self.readers.note_scripted)
 
     def listen(self, function: Any, listener: Callable[[FrameType], None]) -> None:
         """To each call of a library's function."""
@@ -131,7 +133,7 @@ class Recorder:
         arguments, tensors = frames.arguments_of(frame), list[tuple[Path, Tensor]]()
         values = describe_all(arguments, tensors)
         if any(isinstance(seen, Other) and seen.kind == "Proxy" for _, seen in values):
-            self.compiled.note_proxies(frame)
+            self.readers.note_proxies(frame)
             return
         if _are_traced(tensors):
             return

@@ -1,4 +1,4 @@
-"""Notes the functions whose annotations torch reads, and would fail on if they had shapes."""
+"""Notes the functions whose annotations a library reads, and would fail on or misread if they had shapes."""
 
 from types import FrameType
 
@@ -9,7 +9,7 @@ from ..rows import FunctionId
 from .frames import id_of, is_users_file
 
 
-class Compiled:
+class Readers:
     def __init__(self) -> None:
         self.reasons: dict[FunctionId, str] = {}
         self.scripted_at: set[Place] = set()  # the lines that led to TorchScript
@@ -22,6 +22,12 @@ class Compiled:
             self.reasons[id_of(code)] = "TorchScript compiles it, and refuses shape hints"
         users = (outer for outer in outward(frame) if is_users_file(outer.f_code.co_filename))
         self.scripted_at.update(Place(id_of(outer.f_code).path, outer.f_lineno) for outer in users)
+
+    def note_dispatched(self, frame: FrameType) -> None:
+        """The frame is that of a `singledispatch`'s `register`, which may be given a function in place of a class."""
+        code = getattr(frame.f_locals["cls"], "__code__", None)
+        if code and is_users_file(code.co_filename):
+            self.reasons[id_of(code)] = "`singledispatch` goes by its annotations"
 
     def note_proxies(self, frame: FrameType) -> None:
         """The frame is that of a call with the stand-ins of torch.fx."""
