@@ -62,7 +62,8 @@ class Experiment:
     def _is_fair(self, trial: Trial) -> bool:
         """Some calls come to an end only by accident."""
         moved = self.moved(trial)
-        settings = {setting.value: new for setting, new in trial.change.settings.items() if type(setting.value) is int}
+        changed = dict(trial.change.settings.items() - self.base.change.settings.items())
+        settings = {setting.value: new for setting, new in changed.items() if type(setting.value) is int}
         if not moved and not settings:
             return True
         if any(knob.axis == VALUE for knob in moved) or any(knob.axis == 0 and knob.size == 1 for knob in moved):

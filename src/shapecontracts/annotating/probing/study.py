@@ -2,26 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-from torch import nn
 
 from ...rules.fakes import Fakes
 from ..observing.recorder import Recorder
-from ..observing.samples import Sample, mapped
-from ..reading import chosen_numbers_in, has_break, loop_counts_in, numbers_in
-from ..rows import FunctionId, Row, Seen, outline
+from ..observing.samples import Sample
+from ..reading import chosen_numbers_in, has_break, numbers_in
+from ..rows import FunctionId, Row
 from .branches import vary_branches
-from .changes import VALUE, Change, knobs_of
 from .configured import vary_settings
 from .experiment import Experiment
 from .fence import Stopped
 from .free import vary_sizes
-from .operations import NeedsValues, TooLong
+from .reach import Reach
 from .replays import Replayer, Trial
 from .settings import Setting
+from .start import first_trial, quicker_trial, rebuilt_trial
 
-_FEW_ROUNDS = 3
 _LARGEST_UNPACKED = 8  # as in `x, y, w, h = boxes.unbind(-1)`
 
 
@@ -40,37 +36,6 @@ class Study:
     failure: str = ""
 
 
-class _Reach:
-    """The settings and the data that a call's sizes may come from."""
-
-    def __init__(self, replayer: Replayer) -> None:
-        self.settings: list[Setting] = []
-        self._replayer, self._built = replayer, set[int]()
-        self.walker = replayer.walker(self._note)
-
-    def _note(self, setting: Setting) -> Any:
-        self.settings += [] if setting in self.settings else [setting]
-        return setting.value
-
-    def of_constructor(self, made: Any, _: object = None) -> "_Reach":
-        is_part = made is self._replayer.sample.owner or isinstance(made, nn.Module)
-        if is_part and id(made) not in self._built and (call := self._replayer.construction(made)):
-            self._built.add(id(made))
-            for name, value in call.arguments.items():
-                self.walker.constructor_argument(name, value)
-                mapped(value, (name,), self.of_constructor)
-        return self
-
-    def of_call(self, is_rebuilt: bool) -> "_Reach":
-        if is_rebuilt:
-            self.of_constructor(self._replayer.sample.owner)
-        self._replayer.walk_settings(self.walker, is_rebuilt, None)
-        return self
-
-    def whole_settings(self) -> list[Setting]:
-        return [setting for setting in self.settings if type(setting.value) is int]
-
-
 def study_of(
     function: FunctionId,
     sample: Sample,
@@ -80,20 +45,20 @@ def study_of(
     fakes: Fakes,
 ) -> Study:
     replayer = Replayer(sample, recorder, fakes)
-    first = _first_trial(replayer)
+    first = first_trial(replayer)
     if first is None:
-        reach = _Reach(replayer).of_constructor(sample.owner).of_call(is_rebuilt=False)
+        reach = Reach(replayer).of_constructor(sample.owner).of_call(is_rebuilt=False)
         doubts = reach.walker.opaque_sizes | {setting.value for setting in reach.whole_settings()}
         return Study(function, unsettled=reach.whole_settings(), doubts=doubts, failure=_in_words(replayer.failure))
 
-    experiment = Experiment(replayer, first, seen)
-    rebuilt = _rebuilt(replayer, first)
+    rebuilt = rebuilt_trial(replayer, first)
+    experiment = Experiment(replayer, quicker_trial(replayer, rebuilt or first) or first, seen)
     vary_sizes(experiment)
-    reach = _Reach(replayer).of_call(is_rebuilt=rebuilt is not None)
+    reach = Reach(replayer).of_call(is_rebuilt=rebuilt is not None)
     unsettled = vary_settings(experiment, reach.settings, is_rebuilt=rebuilt is not None)
     vary_branches(experiment, optional, reach.settings, is_rebuilt=rebuilt is not None)
     if rebuilt is None:
-        unsettled += _Reach(replayer).of_constructor(sample.owner).whole_settings()
+        unsettled += Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
     study.base = experiment.trials.index(experiment.base)
     study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled}
@@ -108,7 +73,7 @@ def study_of(
     return study
 
 
-def _numbers(study: Study, experiment: Experiment, reach: _Reach, rebuilt: Trial | None) -> set[int]:
+def _numbers(study: Study, experiment: Experiment, reach: Reach, rebuilt: Trial | None) -> set[int]:
     """Those that the source writes, or that nothing but the source can have given."""
     first = rebuilt or experiment.trials[0]
     sample = experiment.replayer.sample
@@ -134,51 +99,6 @@ def _chosen(experiment: Experiment) -> set[int]:
 
 def _is_inherited(sample: Sample) -> bool:
     return sample.owner is not None and sample.call.code.co_name not in vars(type(sample.owner))
-
-
-def _first_trial(replayer: Replayer) -> Trial | None:
-    """The call as it was, or as near to that as can be made."""
-    trial = _first_of_its_kind(replayer)
-    may_work_for_real = isinstance(replayer.failure, NeedsValues) or not isinstance(replayer.failure, Stopped)
-    if trial is None and may_work_for_real and replayer.can_be_real:
-        replayer.fakes = None
-        trial = _first_of_its_kind(replayer)
-    return trial
-
-
-def _first_of_its_kind(replayer: Replayer) -> Trial | None:
-    def attempt(start: Change) -> Trial | None:
-        ranks = _ranks(replayer.sample.row.result)
-        return replayer.first_working([start], lambda trial: _ranks(trial.row.result) == ranks)
-
-    anew = Change(is_rebuilt=replayer.construction(replayer.sample.owner) is not None)
-    if trial := attempt(Change()):
-        return trial
-    if isinstance(replayer.failure, TooLong):
-        return attempt(_shortened(replayer, anew))
-    has_moved_on = anew.is_rebuilt and not isinstance(replayer.failure, Stopped)  # its state, since the call
-    return attempt(anew) if has_moved_on else None
-
-
-def _ranks(seen: Seen) -> set[object]:
-    """Under autocast the dtypes were others."""
-    return {(path, kind[0] if isinstance(kind, tuple) else kind) for path, kind in outline(seen)}
-
-
-def _shortened(replayer: Replayer, start: Change) -> Change:
-    """With few rounds of its loops, as for a sampler's steps."""
-    counts = set[str]().union(*map(loop_counts_in, replayer.codes.values()))
-    knobs = [knob for knob in knobs_of(replayer.sample) if knob.axis == VALUE and knob.path[0] in counts]
-    settings = _Reach(replayer).of_call(start.is_rebuilt).whole_settings()
-    few = {setting: _FEW_ROUNDS for setting in settings if setting.name in counts and setting.value > _FEW_ROUNDS}
-    return start._replace(settings=few).resized({knob: min(knob.size, _FEW_ROUNDS) for knob in knobs})
-
-
-def _rebuilt(replayer: Replayer, first: Trial) -> Trial | None:
-    """None unless the constructor gives the object as it was called: the program may have replaced a head since."""
-    if replayer.construction(replayer.sample.owner) is None:
-        return None
-    return replayer.first_working([first.change._replace(is_rebuilt=True)], lambda trial: trial.row == first.row)
 
 
 def _in_words(failure: BaseException | None) -> str:
