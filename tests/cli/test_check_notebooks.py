@@ -121,10 +121,63 @@ def test_what_is_no_finding(cell, places):
 
 
 @pytest.mark.parametrize(
-    "cell", ["%run setup.py", "%store -r x", "x = %pwd", "%%R -o x\nx <- 1", "%%timeit\nx = torch.ones(9)"]
+    "cell",
+    [
+        "%run setup.py",
+        "%store -r x",
+        "x = %pwd",
+        "%%R -o x\nx <- 1",
+        "%%timeit\nx = torch.ones(9)",
+        "%time with torch.no_grad(): x = torch.ones(2, 4)",
+        "%prun for _ in range(1): x = torch.ones(2, 4)",
+        "%time x = torch.ones(2, \\\n    4)",
+        "time x = torch.ones(2, 4)",
+        "%time %run setup.py",
+        "def grow(tensor):\n    tensor.resize_(2, 4)\n%time if True: grow(x)",
+        "%memit x = torch.ones(2, 4)",
+        "%%memit\nx = torch.ones(2, 4)",
+        "best = %timeit -o x.resize_(2, 4)",
+        "def grow():\n    global x\n    x = torch.ones(2, 4)\n%time if True: grow()",
+        "y = torch.ones(2, 3)\n%time if True: y = torch.ones(2, 4)\nx = y",
+        "get_ipython().run_line_magic('run', 'setup.py')  # é\nx @ torch.ones(4, 5)",
+        "get_ipython().run_cell_magic('time', '', 'x = torch.ones(2, 4)')",
+        "get_ipython().user_ns['x'] = torch.ones(2, 4)",
+        ("x.resize_(2, 4)", {"tags": ["skip-execution"]}),
+    ],
 )
 def test_a_variable_that_a_magic_may_set_is_unknown(cell, places):
     assert places("x = torch.ones(2, 3)", cell, "x @ torch.ones(4, 5)") == []
+
+
+def test_the_last_output_is_unknown(places):
+    assert places("_ = torch.ones(2, 3)", "torch.ones(2, 4)", "_ @ torch.ones(4, 5)") == []
+
+
+@pytest.mark.parametrize("cell", ["%run setup.py", ("def make(): ...", {"tags": ["skip-execution"]})])
+def test_a_function_that_may_be_defined_anew_is_unknown(cell, places):
+    assert places("def make():\n    return torch.ones(2, 3)", cell, "make() @ torch.ones(4, 5)") == []
+
+
+@pytest.mark.parametrize("cell", ["%time for _ in range(2): model(x)", "get_ipython().run_line_magic('pwd', '')"])
+def test_what_is_passed_over_leaves_the_rest_known(cell, places):
+    assert places(LAYER[1], cell, LAYER[2]) == [(5, 1, "linear-size")]
+
+
+@pytest.mark.parametrize("imports", ["from net import model", "from net import *", "import net\nmodel = net.model"])
+def test_a_module_that_a_cell_writes_is_not_read_from_disk(imports, check, tmp_path):
+    stale = f"{IMPORTS}\nmodel = nn.Linear(20, 2)\n"
+    module = write(tmp_path / "net.py", stale)
+    for target, status in (("other.py", 1), ("./net.py", 0)):
+        cells = IMPORTS, f"%%writefile {target}\n{stale.replace('20', '30')}", imports, LAYER[2]
+        assert check(notebook(*cells), "a.ipynb")[0] == status
+    assert (check(notebook(*cells), "--fix", "a.ipynb")[0], module.read_text()) == (0, stale)
+
+
+@pytest.mark.parametrize(("first", "next_"), [(">>> ", "... "), ("In [1]: ", "   ...: ")])
+def test_a_cell_with_prompts_is_checked_and_mended(first, next_, check, tmp_path):
+    cell = f"{first}if True:\n{next_}    model = nn.Linear(20, 2)\n{first}{LAYER[2]}"
+    assert check(notebook(IMPORTS, cell), "--fix", ".")[0] == 0
+    assert read_cells((tmp_path / "a.ipynb").read_bytes())[-1].source == cell.replace("20", "30")
 
 
 def test_showing_a_model_leaves_it_known(places):

@@ -9,9 +9,10 @@ from ..edits.diffs import shown_rows, text_hunks
 from ..edits.notebook import Cell
 from ..findings.cells import cell_path
 from ..findings.finding import Edit, Finding, Fix, Note, Place, Span, pointed_at
-from .magics import PlainCell, lines_of, plain_cell
+from .magics import PlainCell, has_prompts, lines_of, plain_cell
 from .report import Coverage, Report
 from .source import decoded
+from .unfollowed import Names
 
 _NOT_MEANT_TO_RUN = frozenset({"raises-exception", "skip-execution"})  # the tags that Jupyter's own tools heed
 _BUILT_IN = "from IPython.display import display"  # last, where the checker finds it and no new import follows it
@@ -28,21 +29,24 @@ class NotebookScript:
         self._lines: dict[str, list[str]] = {}  # as they are written, by each cell's path
         self._open_ended: set[str] = set()  # the cells whose last line has no end
         self._notes: list[Finding] = []
-        lines, variables = [""], set[str]()  # Python heeds a comment about the encoding in the first two lines
+        self.written_files: set[str] = set()  # the names that `%%writefile` is given
+        lines, names = [""], Names()  # Python heeds a comment about the encoding in the first two lines
         for cell in cells:
             own = cell_path(path, cell.number)
             self._starts.append(len(lines) + 1)
             self._lines[own] = lines_of(cell.source)
             if not cell.source.endswith(("\n", "\r")):
                 self._open_ended.add(own)
-            plain = _as_it_runs(cell, variables)
-            variables |= plain.stored()
-            lines += plain.as_block(variables)
+            plain = _as_it_runs(cell, names)
+            lines += plain.as_block()
+            if plain.written_file:
+                self.written_files.add(plain.written_file)
             if plain.fault:
                 self._note(Place(own, plain.fault[0]), f"this cell is not checked: {plain.fault[1]}")
         if cells and not any(map(_is_python, cells)):
             self._note(Place(path, 1), f"this notebook is not checked: its language is {cells[0].language}")
-        self.content = "\n".join([*lines, _BUILT_IN, ""]).encode()
+        for_the_cache = f"# {sorted(self.written_files)!a}"
+        self.content = "\n".join([*lines, _BUILT_IN, for_the_cache, ""]).encode()
 
     def _note(self, place: Place, message: str) -> None:
         where = place._asdict()
@@ -97,12 +101,18 @@ class NotebookScript:
     def _fix(self, fix: Fix, known: set[Place], content: Content) -> Fix:
         """Its lines are shown anew, with the magics that they have."""
         edits = [Edit(*self._span(edit.span), edit.text) for edit in fix.edits]
+        if any(map(self._would_lack_prompts, edits)):
+            return Fix(fix.title)
         rows = []
         for path in dict.fromkeys(edit.path for edit in edits):
             before = self._text_of(path) if path in self._lines else decoded(content(path) or b"")
             after = edited_text(before, [edit for edit in edits if edit.path == path])
             rows += shown_rows(path, text_hunks(before, after), known)
         return dataclasses.replace(fix, edits=tuple(map(self._within_its_cell, edits)), diff=tuple(rows))
+
+    def _would_lack_prompts(self, edit: Edit) -> bool:
+        changes_lines = "\n" in edit.text or edit.line != edit.end_line
+        return changes_lines and has_prompts(self._lines.get(edit.path, []))
 
     def _text_of(self, path: str) -> str:
         return "".join(f"{line}\n" for line in self._lines[path])
@@ -122,11 +132,11 @@ def _is_python(cell: Cell) -> bool:
     return "python" in cell.language.lower()
 
 
-def _as_it_runs(cell: Cell, variables: set[str]) -> PlainCell:
+def _as_it_runs(cell: Cell, names: Names) -> PlainCell:
     blank = PlainCell([""] * len(lines_of(cell.source)))
     if not _is_python(cell):
         return blank
-    plain = plain_cell(cell.source, variables)
+    plain = plain_cell(cell.source, names)
     if _NOT_MEANT_TO_RUN.isdisjoint(cell.tags):
         return plain
-    return blank._replace(unsettled=plain.unsettled | plain.stored())
+    return blank._replace(unsettled=plain.unsettled | names.at_risk_from(plain.code()), written_file=plain.written_file)

@@ -43,9 +43,16 @@ class Found:
 
     @property
     def source(self) -> Source | None:
-        return None if self.path is None else self._project.source_if_readable(self.path)
+        return None if self.path is None or self._is_overwritten() else self._project.source_if_readable(self.path)
+
+    def _is_overwritten(self) -> bool:
+        """By the notebook. The name alone decides, as a kernel may be in any folder."""
+        notebook = self._project.notebook
+        return notebook is not None and os.path.basename(self.path or "") in notebook.written_files
 
     def may_export(self, name: str) -> bool:
+        if self._is_overwritten():
+            return True
         content = self._project.content(self.path) if self.path else None
         return content is not None and (name.encode() in content or b"import *" in content or not name.isascii())
 
