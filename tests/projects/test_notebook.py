@@ -154,6 +154,11 @@ def test_an_error_is_shown_once_with_a_fix_in_an_earlier_cell(cell, run):
     ("cell", "line"),
     [
         (SILENT, 1),
+        (f"\n\n{SILENT}", 3),
+        (f"!echo a \\\n  b\n{SILENT}", 3),
+        (f"best = %timeit -o -n1 -r1 {SILENT}", 1),
+        (f"%prun -q {SILENT}", 1),
+        (f"%%prun -q\n{SILENT}", 2),
         (f"%%time\n\n%pwd\n{SILENT}", 4),
         (f"%%time\n%%capture\n{SILENT}", 3),
         (f"%%timeit -n1 -r1 a = 1\n{SILENT}", 2),
@@ -165,7 +170,8 @@ def test_an_error_is_shown_once_with_a_fix_in_an_earlier_cell(cell, run):
 def test_a_warning_comes_each_time_that_its_cell_is_run(cell, line, run):
     for outputs in (run(cell), run(cell)):
         assert outputs.finding.startswith(f"Cell In[{outputs.number}], line {line}: warning")
-        assert "+ loss = (torch.ones(8, 1).squeeze(1) - torch.ones(8)).mean()" in outputs.finding
+        typed = cell.split("\n")[line - 1].strip()
+        assert f"- {typed}\n      + {typed.replace('(8, 1)', '(8, 1).squeeze(1)')}" in outputs.finding
         assert ("broadcast" in outputs.rest, outputs.error) == (False, {})
 
 
@@ -189,6 +195,13 @@ def test_an_edited_cell_takes_the_place_of_its_old_version(run):
     assert HEAD_FIX in failed.finding
     mended = run(NET.replace("(hidden, 3)", "(hidden * 2, 3)"), "model = Net(16)", CALL)
     assert (mended.findings, mended.error) == ([], {})
+
+
+def test_an_object_of_an_edited_class_is_to_be_built_again(run):
+    assert HEAD_FIX in run(NET, "model = Net(16)", f"{NET}  # as it was", CALL).finding
+    edited, finding = run(NET.replace("(hidden, 3)", "(hidden * 2, 3)")), run(CALL).finding
+    assert f"Cell In[{edited.number}], line 1: note: Net has been edited" in finding
+    assert ("fix: build the object again" in finding, "hidden * 2" in finding) == (True, False)
 
 
 def test_a_size_is_mended_in_the_cell_that_sets_it(run):
@@ -284,7 +297,13 @@ def test_loading_explains_the_last_error(plain):
 
 
 def test_loading_explains_an_operation_that_has_left_no_frame(plain):
-    assert "[matmul-size]" in plain("a = torch.ones(2, 3)", "a @ a", LOAD).finding
+    assert "[matmul-size]" in plain("a = torch.ones(2, 3)", "a @ a", "b = a.shape", LOAD).finding
+
+
+@pytest.mark.parametrize("since", [["a = torch.ones(3, 2)"], ["a.t_()"], ["%time a = a.T"], ["a = a[:, :2]", "a @ a"]])
+def test_loading_asks_for_a_rerun_if_a_variable_has_changed_since(since, plain):
+    finding = plain("a = torch.ones(2, 3)", "a @ a", *since, LOAD).finding
+    assert ("run the cell that failed again" in finding, "matmul-size" in finding) == (True, False)
 
 
 def test_loading_says_what_to_do_where_it_cannot_explain(plain):

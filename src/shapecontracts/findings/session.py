@@ -37,13 +37,30 @@ def cell_name(path: str) -> str | None:
 
 def cell_number(path: str) -> int | None:
     """That of the last time that it was run."""
-    shell = running_shell()
-    return _numbers(shell).get(_text_of(path)) if shell else None
+    return _numbers().get(_text_of(path)) if running_shell() else None
+
+
+def number_of_failure(path: str) -> int:
+    """That of the last time that it has failed, where IPython keeps this. It may have been run again since."""
+    texts, failures = history(), getattr(running_shell().history_manager, "exceptions", ())
+    own = (number for number in failures if number < len(texts) and texts[number].strip() == _text_of(path))
+    return max(own, default=cell_number(path) or len(texts))
+
+
+def history() -> list[str]:
+    """Each cell as Python, by its number."""
+    return list(getattr(running_shell().history_manager, "input_hist_parsed", ()))
+
+
+def as_typed(path: str) -> str:
+    """With its magics. Empty for a file."""
+    number = cell_number(path)
+    return str(running_shell().history_manager.input_hist_raw[number]) if number else ""
 
 
 def is_earlier_cell(path: str) -> bool:
     number = cell_number(path)
-    return number is not None and number < max(_numbers(running_shell()).values())
+    return number is not None and number < max(_numbers().values())
 
 
 def cells_before(path: str) -> list[ExecutedCell]:
@@ -58,7 +75,7 @@ def other_cells(path: str) -> list[ExecutedCell]:
 def _cells_below(last: int) -> list[ExecutedCell]:
     """In the order of their last runs. What an editor runs behind the user's back is in no history."""
     shell = running_shell()
-    numbers = _numbers(shell)
+    numbers = _numbers()
     paths = {numbers.get(_text_of(own), 0): own for own in list(linecache.cache)}
     failures = {*failed, *getattr(shell.history_manager, "exceptions", ())}
     resets = (number for text, number in numbers.items() if number < last and _RESET in text)
@@ -72,9 +89,8 @@ def modules_in_scope(path: str) -> dict[str, str]:
     return {own.__name__: name for name, own in variables.items() if type(own) is ModuleType and name[0] != "_"}
 
 
-def _numbers(shell: Any) -> dict[str, int]:
-    history = getattr(shell.history_manager, "input_hist_parsed", ())
-    return {text.strip(): number for number, text in enumerate(history) if text.strip()}
+def _numbers() -> dict[str, int]:
+    return {text.strip(): number for number, text in enumerate(history()) if text.strip()}
 
 
 def _text_of(path: str) -> str:

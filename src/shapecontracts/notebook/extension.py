@@ -19,9 +19,11 @@ from ..findings.drafts import tried
 from ..findings.errors import ShapeError, ShapeWarning, forget_warnings, is_named_in_a_filter, warn
 from ..findings.faults import guard
 from ..findings.finding import NOWHERE, Finding
-from ..findings.frames import chain_of, drop_our_frames, outward, running_stack, stack_of, traceback_of
+from ..findings.frames import Stack, chain_of, drop_our_frames, outward, running_stack, stack_of, traceback_of
+from .outdated import changed_since, for_current_classes
 from .rendering import as_html, as_plain_text
 from .timed import CellCompiler
+from .typed import with_magics
 
 
 class _ThisThread(threading.local):
@@ -38,11 +40,15 @@ class Extension:
         self._block = Explaining(self._on_silent_mistake, adds_notes=False)
         self._this_thread = _ThisThread()
         self._own_show_traceback, self._own_show_warning = shell.showtraceback, warnings.showwarning
-        self._replacements = [
+        compiler = CellCompiler(shell.compile)
+        self._replacements: list[tuple[object, str, object]] = [
             (shell, "showtraceback", self._show_traceback),  # `%run` hands its errors to nothing else
-            (shell, "compile", CellCompiler(shell.compile)),
+            (shell, "compile", compiler),
             (warnings, "showwarning", self._show_warning),
         ]
+        magics = getattr(shell.find_line_magic("prun"), "__self__", None)
+        if run_with_profiler := getattr(magics, "_run_with_profiler", None):
+            self._replacements.append((magics, "_run_with_profiler", compiler.placing(run_with_profiler)))
         self._undoing = contextlib.ExitStack()
         self._is_loaded = False
 
@@ -91,7 +97,7 @@ class Extension:
         if is_named_in_a_filter():  # many notebooks start by ignoring all warnings, and don't mean these
             warn(finding)
         else:
-            self._show(tried(finding, running_stack()))
+            self._show(_completed(finding, running_stack()))
 
     def _show_warning(self, message: Warning | str, *args: Any, **kwargs: Any) -> None:
         if self._is_loaded and isinstance(message, ShapeWarning) and message.findings:
@@ -124,6 +130,7 @@ class Extension:
         is_told = attached_finding(error) is not None  # by a contract, or by the user's own `explain`
         with guard(NOWHERE, "the last error", self._show):
             if not is_told and (finding := explain_earlier(error)):
+                finding = changed_since(error) or for_current_classes(finding, stack_of(error))
                 self._publish(finding, "The last error, from before shapecontracts was loaded:")
 
     def _show(self, finding: Finding) -> None:
@@ -135,6 +142,7 @@ class Extension:
             self._publish(finding)
 
     def _publish(self, finding: Finding, heading: str = "") -> None:
+        finding = with_magics(finding)
         data = {"text/plain": as_plain_text(finding, heading), "text/html": as_html(finding, heading)}
         self._shell.display_pub.publish(data)
 
@@ -163,13 +171,17 @@ def _paths_of(error: BaseException) -> set[str]:
     return {code.co_filename for code in codes if code.co_qualname == "<module>"}
 
 
+def _completed(finding: Finding, stack: Stack) -> Finding:
+    return for_current_classes(tried(finding, stack), stack)
+
+
 def _findings_of(error: BaseException) -> Iterator[Finding]:
     """Its own, after those of the errors that it came from."""
     for link in reversed(list(chain_of(error))):
         if isinstance(link, ShapeError):
-            yield from link.findings
+            yield from (for_current_classes(own, stack_of(link)) for own in link.findings)
         elif finding := attached_finding(link):
-            yield tried(finding, stack_of(link))
+            yield _completed(finding, stack_of(link))
 
 
 @contextlib.contextmanager

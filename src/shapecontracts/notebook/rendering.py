@@ -4,6 +4,7 @@ from html import escape
 
 from ..findings.finding import Finding, Fix, Place, as_text, short_path
 from ..findings.session import cell_name, is_earlier_cell
+from .typed import typed_line
 
 # Text keeps the theme's own colour, and backgrounds let the theme's show through.
 _ACCENTS = {"error": "229,72,77", "warning": "217,142,4", "note": "62,139,230"}
@@ -37,7 +38,7 @@ def as_html(finding: Finding, heading: str = "") -> str:
 
 def _where(place: Place) -> str:
     cell = cell_name(place.path)
-    return f"Cell {cell}, line {place.line}" if cell else f"{short_path(place.path)}:{place.line}"
+    return f"Cell {cell}, line {typed_line(place)[0]}" if cell else f"{short_path(place.path)}:{place.line}"
 
 
 def _what_to_run_again(finding: Finding) -> str:

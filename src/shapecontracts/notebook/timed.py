@@ -1,4 +1,4 @@
-"""Gives the code of `%time`, `%timeit`, their cell forms and `%%capture` its place in its cell.
+"""Gives the code of `%time`, `%timeit`, `%prun`, their cell forms and `%%capture` its place in its cell.
 
 IPython compiles a cell's magic as a call with the code in a string, and that code under a name of its own, such as
 `<timed exec>`, which has no source. Here the code takes the call's place among the cell's lines, and the cell's name.
@@ -8,6 +8,7 @@ import ast
 import io
 import linecache
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ..findings import session
@@ -15,7 +16,7 @@ from ..findings.finding import Place
 from ..findings.frames import user_place
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ARGUMENTS = rf"\('(?:time|timeit|capture)'(?:, (?:{_STRING})){{1,2}}\)"
+_ARGUMENTS = rf"\('(?:time|timeit|prun|capture)'(?:, (?:{_STRING})){{1,2}}\)"
 _MAGIC_CALL = re.compile(rf"(.*?)get_ipython\(\)\.run_(?:line|cell)_magic({_ARGUMENTS})\s*")
 _HOME = "_shapecontracts_cell"
 
@@ -43,6 +44,14 @@ class CellCompiler:
             self._calls[place] = call
             _put_in_place(tree, source, place, call)
         return tree
+
+    def placing(self, run_with_profiler: Callable[..., Any]) -> Callable[..., Any]:
+        """`%prun` hands the profiler its code as text, past the shell's compiler."""
+
+        def run(code: str, *args: Any, **kwargs: Any) -> Any:
+            return run_with_profiler(self(self.ast_parse(code), "<string>", "exec"), *args, **kwargs)
+
+        return run
 
 
 def _put_in_place(tree: ast.AST, source: str, place: Place, call: re.Match[str]) -> None:
