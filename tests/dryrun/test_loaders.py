@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 import transformers
 from helpers import z
 from torch import nn
@@ -155,6 +156,65 @@ def test_what_a_model_is_given(forward, item, shapes):
 def test_a_real_mistake_is_found_in_a_model_that_opens_the_batch():
     (finding,) = sc.trace(model_with(unpacks), TensorDataset(z(4, 6), z(4))).findings
     assert (finding.rule, "receives 6" in finding.message) == ("linear-size", True)
+
+
+@pytest.mark.parametrize("label", [Y, Y.float()])
+@pytest.mark.parametrize("head", [[], [nn.Linear(8, 2)]], ids=["no head", "a head that fits the labels"])
+def test_labels_ahead_of_ids_are_not_embedded(label, head):
+    model = nn.Sequential(nn.Embedding(9, 8), nn.Flatten(), *head)
+    assert sc.infer_in_features(model, loader_of((label, torch.arange(7)))) == 56
+
+
+class Bag(nn.EmbeddingBag):
+    def forward(self, text, offsets):
+        return super().forward(text, offsets)
+
+
+class Recommender(nn.Embedding):
+    def forward(self, user, history):
+        return F.embedding(user, self.weight).sum() + F.embedding(history, self.weight).sum()
+
+
+@pytest.mark.parametrize(
+    ("model", "batch", "shapes"),
+    [
+        (nn.Conv2d(3, 1, 1), (z(2), z(2, 3, 8, 8)), [(2, 3, 8, 8)]),
+        (model_with(lambda self, x: self[0](x[:, None].expand(-1, 5))), (z(2), z(2, 3)), [(2,)]),
+        (nn.Embedding(9, 2), (TAGS, z(4, 3)), [(4,)]),
+        (Bag(9, 2), (TAGS, TAGS.repeat(2), TAGS * 2), [(8,), (4,)]),
+        (Bag(9, 2), (TAGS.repeat(2), TAGS * 2, TAGS), [(8,), (4,)]),
+        (Recommender(9, 2), (TAGS, TAGS.repeat(4, 2), z(4)), [(4,), (4, 8)]),
+        (nn.Conv2d(3, 1, 1), {"depth": z(2, 1, 8, 8), "rgb": z(2, 3, 8, 8)}, [(2, 3, 8, 8)]),
+        (nn.Conv2d(3, 1, 1), {"hr": z(2, 3, 8, 8), "lr": z(2, 3, 4, 4)}, [(2, 3, 4, 4)]),
+        (nn.Linear(5, 2), {"vector": z(2, 5), "keypoints": z(2, 3, 2)}, [(2, 5)]),
+        (nn.Embedding(9, 2), {"words": TAGS[None], "scores": z(1, 4, 3)}, [(1, 4)]),
+        (nn.Bilinear(5, 7, 1), {"b": z(2, 7), "a": z(2, 5)}, [(2, 5), (2, 7)]),
+    ],
+)
+def test_inputs_are_found_wherever_they_are(model, batch, shapes):
+    assert passed(model, DataLoader([batch], None)) == shapes
+
+
+@pytest.mark.parametrize(
+    ("sample", "text"),
+    [
+        (loader_of({"a": z(6), "b": z(7)}), "given the batch's 'a' as input"),
+        (loader_of({"gt": X, "scan": z(7)}), "given the batch's 'scan' as input"),
+        (loader_of((Y, z(7))), "given the batch's second field as input"),
+        ([(X, 1)] * 4, "if it is a dataset, pass DataLoader"),
+    ],
+)
+def test_a_failure_says_how_the_sample_was_read(sample, text):
+    assert text in str(sc.trace(nn.Linear(5, 2), sample).findings[0])
+    with pytest.raises(sc.ShapeError, match=text):
+        sc.build(nn.Linear(5, 2), sample)
+
+
+@pytest.mark.parametrize("getitem", [lambda self, key: type(self)(), lambda self, key: vars(self)[key]])
+def test_a_batch_object_is_no_dataset(getitem):
+    batch = type("Batch", (), {"__len__": lambda self: 2, "__getitem__": getitem})()
+    with pytest.raises(sc.ContractError, match="pass it in a tuple"):
+        sc.trace(nn.Linear(5, 2), batch)
 
 
 def test_wrappers_have_their_models_parameters():

@@ -111,6 +111,38 @@ CASES = {
         ((9, 2, 4), (9, 9)),
         "length of x and mask: 1 to 20",
     ),
+    "as many samples as steps": (
+        model_of(
+            lambda self, x: self.mha(*[(self.table(x) + positions(self, x)).transpose(0, 1)] * 3),
+            table=TABLE,
+            mha=nn.MultiheadAttention(4, 1),
+        ),
+        ids(8, 8),
+        "length: 1 to 50",
+    ),
+    "as many samples as steps, and two masks": (
+        model_of(
+            lambda self, x, mask, pad_mask: self.mha(x + z(20, 4)[: x.size(1)], x, x, pad_mask, attn_mask=mask),
+            mha=nn.MultiheadAttention(4, 1, batch_first=True),
+        ),
+        ((8, 8, 4), (8, 8), (8, 8)),
+        "length of x, mask and pad_mask: 1 to 20",
+    ),
+    "positions that skip padding": (
+        model_of(lambda self, x: self.table((x != 0).cumsum(1)), table=TABLE),
+        ids(2, 8),
+        "length: 1 to 49",
+    ),
+    "a table of one row": (nn.Embedding(1, 2), ids(2, 8), "length: any"),
+    "listed positions": (model_of(lambda self, x: x[:, [0, 9]]), (2, 12, 5), "length: 10 or more"),
+    "listed from the end": (model_of(lambda self, x: x[None, ..., [-7], :]), (2, 12, 5), "length: 7 or more"),
+    "unpooling": (
+        model_of(lambda self, x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)),
+        (1, 1, 8, 8),
+        "height at width=8: 2 or more\nwidth at height=8: multiples of 2",
+    ),
+    "a flattened square": (nn.Sequential(nn.Flatten(), nn.Linear(64, 2)), (2, 8, 8), "height and width: only 8"),
+    "a narrow map": (nn.Conv2d(8, 8, (5, 1)), (2, 8, 30, 4), "height at width=4: 5 or more\nwidth at height=30: any"),
     "a loader": (unet(4), DataLoader([(z(3, 8, 8), 1)] * 2, 2), "height and width: multiples of 4"),
     "a model that needs values": (
         model_of(lambda self, x: F.pixel_unshuffle(x, 3) * x.max().item()),

@@ -1,5 +1,6 @@
 """Turns a batch into the arguments of a call: the part of it that the model takes, on the model's device."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from ..findings.errors import ContractError
+from ..findings.errors import ContractError, ShapeError
+from ..findings.finding import Finding
 from .copies import Copier
 from .fields import Call, Forward, all_tensors, takes_lengths
 from .loaders import first_batch, gives_batches
 from .probe import Probe
-from .runner import dry_run
+from .runner import as_our_error, dry_run, refusal
 from .samples import Inputs, check_dtype, labels_of, read_sample
 
 
@@ -41,6 +43,22 @@ def inputs_for(model: nn.Module, sample: object, dtype: torch.dtype | None, trai
     return inputs
 
 
+def refusal_of(inputs: Inputs, error: Exception) -> Finding:
+    """Why the model failed, and how the sample was read if that was a guess."""
+    finding = refusal(error)
+    return dataclasses.replace(finding, details=(*finding.details, inputs.caveat)) if inputs.caveat else finding
+
+
+def error_for(inputs: Inputs, error: Exception) -> Exception:
+    """The same, to be raised."""
+    ours = as_our_error(error)
+    if not inputs.caveat or isinstance(error, ContractError):
+        return ours
+    with_caveat = ShapeError(refusal_of(inputs, error))
+    with_caveat.__cause__ = ours.__cause__
+    return with_caveat
+
+
 def _kinds_in(value: object) -> str:
     if isinstance(value, Mapping):
         return f"{{{', '.join(f'{key!r}: {_kinds_in(item)}' for key, item in value.items())}}}"
@@ -64,7 +82,8 @@ def _placed(call: Call, model: nn.Module, dtype: torch.dtype | None) -> Inputs:
         return tensor.to(None if stays or weight is None else weight.device, dtype if id(tensor) in cast else None)
 
     args, kwargs = Copier(placed).value((call.args, call.kwargs))
-    return Inputs(args, kwargs, inputs.labels)
+    caveat = call.guess and f"the model was given {call.guess}; if that is wrong, pass the arguments yourself"
+    return Inputs(args, kwargs, inputs.labels, caveat)
 
 
 def _furthest(model: nn.Module, readings: list[Inputs], by_default: Inputs | None, training: bool) -> Inputs | None:

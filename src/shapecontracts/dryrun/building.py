@@ -13,9 +13,9 @@ from ..findings.finding import Finding
 from ..rules.facts import VIEWS
 from ..rules.fakes import Fakes
 from ..rules.silent import changed_batch, cuts_across_samples
-from .batches import inputs_for
+from .batches import error_for, inputs_for
 from .probe import Probe
-from .runner import as_our_error, dry_run
+from .runner import dry_run
 from .samples import Inputs, check_model
 from .sizing import Sizing, sized_twin, take_on, waits_for_size
 
@@ -30,7 +30,7 @@ def build(model: M, sample: object, *, dtype: torch.dtype | None = None, trainin
     inputs = inputs_for(check_model(model, "build"), sample, dtype, training)
     run = dry_run(model, inputs, training, _BuildProbe)
     if run.error is not None:
-        raise as_our_error(run.error)
+        raise error_for(inputs, run.error)
     waiting = {name: layer for name, layer in model.named_modules() if waits_for_size(layer)}
     unreached = [name for name, layer in waiting.items() if name not in run.probe.sized and not _is_loaded(layer)]
     if unreached:

@@ -1,6 +1,7 @@
 """Matches the fields of a batch with the parameters of `forward`, and so leaves out its labels."""
 
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -10,12 +11,15 @@ from torch.nn.utils.rnn import PackedSequence
 from .copies import Copier
 
 _LABELS = frozenset({"label", "labels", "target", "targets"})
-_MAYBE_LABELS = _LABELS | {"y", "tgt", "mask", "masks"}
+_MAYBE_LABELS = _LABELS | {"y", "tgt", "mask", "masks", "gt", "hr", "tags"}
+_INPUTS = frozenset({"x", "input", "inputs", "image", "images", "img", "features", "tokens", "input_ids", "lr"})
+_MOST_GUESSES = 8
 
 
 class Call(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
+    guess: str = ""  # which fields it has, if others might have been meant
 
 
 def all_tensors(value: object) -> list[Tensor]:
@@ -61,7 +65,15 @@ class Forward:
             yield from self._in_order([batch])
 
     def _by_position(self, fields: list[Any]) -> Iterator[Call]:
-        fields = self._inputs_first(fields)
+        if not self._may_lead_with_label(fields):
+            yield from self._from_the_first(self._lengths_second(fields))
+            return
+        for start in self._starts_of_inputs(fields):
+            guess = f"the batch's {'second' if start else 'first'} field as {(self.names or ['the input'])[0]}"
+            for call in self._from_the_first(self._lengths_second(fields[start:] + fields[:start])):
+                yield call._replace(guess=guess)
+
+    def _from_the_first(self, fields: list[Any]) -> Iterator[Call]:
         first = fields[0]
         is_nested = isinstance(first, tuple | list | Mapping) and not isinstance(first, PackedSequence)
         inner = list(self.calls_with(first)) if is_nested else []
@@ -73,13 +85,33 @@ class Forward:
         if len(fields) > 2 and not all_tensors(first):  # a name or a path comes first
             yield from self._by_position(fields[1:])
 
-    def _inputs_first(self, fields: list[Any]) -> list[Any]:
-        """Labels usually come last, but there are `(label, x)` and `(x, label, lengths)`."""
+    def _may_lead_with_label(self, fields: list[Any]) -> bool:
+        """Labels usually come last, but one number for each sample may be followed by more."""
+        if len(fields) <= max(1, len(self.required)):
+            return False
+        first, second = fields[:2]
+        if not isinstance(first, Tensor) or not isinstance(second, Tensor) or first.dim() != 1:
+            return False
+        is_column_of_floats = second.dim() > 1 and second.is_floating_point() and not first.is_floating_point()
+        return second.numel() > first.numel() or is_column_of_floats
+
+    def _starts_of_inputs(self, fields: list[Any]) -> list[int]:
+        """Where they may start, if the first field may be a label."""
+        first, second = fields[:2]
+        if len(self.required) <= 1:
+            # An embedding takes labels as readily as ids, so a run with them would only hide a mistake.
+            may_be_input = first.is_floating_point() or (self.takes_ids and second.is_floating_point())
+            return [1, 0] if may_be_input else [1]
+        ends_with_extents = takes_lengths(self.required[-1]) or self.required[-1].endswith("offsets")
+        ends_with_label = all(x.dim() == 1 for x in all_tensors(fields[-1]))
+        may_be_input = first.is_floating_point() or (self.takes_ids and ends_with_label)
+        return [0, 1] if may_be_input and not ends_with_extents else [1, 0]
+
+    def _lengths_second(self, fields: list[Any]) -> list[Any]:
+        """There is `(x, label, lengths)` too."""
         if len(fields) <= max(1, len(self.required)):
             return fields
         first, second, *rest = fields
-        if _is_number_per_sample(first) and isinstance(second, Tensor) and second.dim() > 1 and not self.takes_ids:
-            return [second, *rest, first]
         if rest and any(map(takes_lengths, self.required[1:2])) and _are_lengths_of(rest[0], first):
             return fields if _are_lengths_of(second, first) else [first, rest[0], second, *rest[1:]]
         return fields
@@ -113,17 +145,32 @@ class Forward:
             missing = self.names[:1]
         if len(spare) < len(missing):
             return
-        # Inputs have more axes than the ids and weights that come with them.
-        likeliest = sorted(spare, key=lambda name: (name in _MAYBE_LABELS, -all_tensors(fields[name])[0].dim()))
-        chosen = [name for name in spare if name in likeliest[: len(missing)]]
-        kwargs |= {parameter: fields[name] for parameter, name in zip(missing, chosen, strict=True)}
-        others = {name: fields[name] for name in spare if name not in {*chosen, *_LABELS} and isinstance(name, str)}
+        candidates = self._likeliest(fields, spare, len(missing))
         if not self.names and not self.takes_any_name:
-            yield from self._in_order([fields[name] for name in likeliest[:1]])
+            for name in candidates[:_MOST_GUESSES]:
+                guess = f"the batch's {name!r}" if len(spare) > 1 else ""
+                yield from (call._replace(guess=guess) for call in self._in_order([fields[name]]))
             return
-        yield self._leading_by_position(kwargs)
-        if self.takes_any_name and others:
-            yield self._leading_by_position(kwargs | others)
+        for chosen in itertools.islice(_choices(candidates, spare, len(missing)), _MOST_GUESSES):
+            taken = dict(zip(missing, chosen, strict=True))
+            pairs = [f"the batch's {name!r} as {parameter}" for parameter, name in taken.items()]
+            guess = " and ".join(pairs) if len(set(spare) - _LABELS) > 1 else ""
+            given = kwargs | {parameter: fields[name] for parameter, name in taken.items()}
+            yield self._leading_by_position(given)._replace(guess=guess)
+            others = {name: fields[name] for name in spare if name not in {*chosen, *_LABELS} and isinstance(name, str)}
+            if self.takes_any_name and others:
+                yield self._leading_by_position(given | others)._replace(guess=guess)
+
+    def _likeliest(self, fields: dict[Any, Any], spare: list[Any], needed: int) -> list[Any]:
+        """The fields that are worth a run. Inputs have more axes than the ids and weights that come with them."""
+        tensors = {name: all_tensors(fields[name])[0] for name in spare}
+        ranked = sorted(spare, key=lambda name: (_is_like_label(name), name not in _INPUTS, -tensors[name].dim()))
+        unlabelled = [name for name in ranked if not _is_like_label(name)]
+        wide = [name for name in unlabelled if tensors[name].dim() > 1 or name in _INPUTS]
+        lacks_ids = self.takes_ids and all(tensors[name].is_floating_point() for name in wide)
+        if len(wide) >= max(1, needed):
+            return unlabelled if lacks_ids else wide
+        return [name for at, name in enumerate(ranked) if at < max(1, needed) or name not in _LABELS]
 
     def _leading_by_position(self, kwargs: dict[str, Any]) -> Call:
         """As people call a model, and as its hooks expect."""
@@ -132,6 +179,16 @@ class Forward:
             count += 1
         leading = self.positional[:count]
         return Call([kwargs[name] for name in leading], {k: v for k, v in kwargs.items() if k not in leading})
+
+
+def _is_like_label(name: object) -> bool:
+    return not _MAYBE_LABELS.isdisjoint(str(name).lower().split("_"))
+
+
+def _choices(candidates: list[Any], in_batch: list[Any], count: int) -> Iterator[tuple[Any, ...]]:
+    """Each set of fields comes in the batch's order first, with its labels last."""
+    for names in itertools.combinations(candidates, count):
+        yield from itertools.permutations(sorted(names, key=lambda name: (_is_like_label(name), in_batch.index(name))))
 
 
 def _parameters_of(model: nn.Module) -> list[inspect.Parameter]:

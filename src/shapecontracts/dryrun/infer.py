@@ -16,9 +16,9 @@ from ..rules.fakes import Fakes
 from ..rules.operation import Operand
 from ..rules.reshapes import requested_sizes
 from ..rules.silent import cuts_across_samples
-from .batches import inputs_for
+from .batches import error_for, inputs_for
 from .probe import Done, Probe
-from .runner import as_our_error, dry_run
+from .runner import dry_run
 from .samples import Inputs, check_model
 from .sizing import first_tensor, waits_for_size
 
@@ -45,7 +45,7 @@ def infer_in_features(
     if probe.answer is not None:
         return probe.answer
     if error := probe.failed_reshape or run.error:
-        raise as_our_error(error)
+        raise error_for(inputs, error)
     if name is not None:
         raise ContractError(f"the run never reached {name}; is it called in forward, and with {training=}?")
 

@@ -27,6 +27,7 @@ from .standins import Unsafe, Untouchable
 from .world import World
 
 _INSTEAD = "pass the model's inputs from a batch that you have drawn"
+_IF_A_BATCH = "; if it is the model's argument, pass it in a tuple: (sample,)"
 # Reading leaves these as they are, and they are too large or too native to copy.
 _STORES = ("sqlite3.", "h5py.", "lmdb.", "pyarrow.", "datasets.table.", "tokenizers.")
 _ASK_FOR_SIZES = frozenset({"size", "len", "shape", "dim", "ndim", "dtype", "device"})
@@ -58,6 +59,7 @@ def _is_loader(source: object) -> bool:
 
 def first_batch(source: Any) -> Any:
     title = f"this {type(source).__name__}"
+    if_a_batch = "" if isinstance(source, Dataset) or _is_loader(source) else _IF_A_BATCH
     try:
         with unwatched(), torch.inference_mode(False):
             batches = _drawn(source)
@@ -66,11 +68,20 @@ def first_batch(source: Any) -> Any:
         raise ContractError(f"reading from {title} could use up its data, as {cause}; {_INSTEAD}") from None
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2]  # a worker's whole traceback comes before
-        raise ContractError(f"{title} fails to give its first batch: {type(error).__name__}: {cause}") from error
+        raise ContractError(
+            f"{title} fails to give its first batch: {type(error).__name__}: {cause}{if_a_batch}"
+        ) from error
+    if if_a_batch and batches and _holds_more_of(source, batches[0]):
+        raise ContractError(f"{title} is no dataset, as its items are of its own class{if_a_batch}")
     if not batches:
         drops = "; with drop_last=True, it needs one whole batch" if getattr(source, "drop_last", False) else ""
         raise ContractError(f"{title} is empty{drops}")
     return batches[0]
+
+
+def _holds_more_of(source: object, batch: object) -> bool:
+    """Indexing a batch object gives a smaller one."""
+    return isinstance(batch, list) and any(type(item) is type(source) for item in batch)
 
 
 def _drawn(source: Any) -> list[Any]:

@@ -22,6 +22,7 @@ NAMED_BATCH_SIZE = 2  # not 1, which broadcasts, vanishes in `squeeze()` and fai
 _DEEPEST_STRUCTURE = 4
 _MOST_ELEMENTS = 2**60
 _WHOLE_NUMBER_INPUTS = ("_ids", "attention_mask")
+_LIST_OF_ITEMS = "the list was passed as one argument; if it is a dataset, pass DataLoader(the_list, batch_size=2)"
 
 
 class DimString(str):
@@ -39,11 +40,21 @@ class Blank:
     dtype_is_guessed: bool
 
 
+def with_shape(
+    old: Blank | torch.Tensor, shape: tuple[int, ...], names: tuple[str | None, ...] | None = None
+) -> Blank | torch.Tensor:
+    if shape == old.shape:
+        return old
+    is_guessed = isinstance(old, Blank) and old.dtype_is_guessed
+    return Blank(shape, names or (None,) * len(shape), old.dtype, old.device, is_guessed)
+
+
 @dataclass
 class Inputs:
     args: list[Any]
     kwargs: dict[str, Any]
     labels: list[str]  # the parameter that each of `values` goes to
+    caveat: str = ""  # how the sample may have been misread, to be said if the run fails
 
     def values(self) -> list[Any]:
         return [*self.args, *self.kwargs.values()]
@@ -126,7 +137,13 @@ def read_sample(model: nn.Module, sample: object, dtype: torch.dtype | None) -> 
     labels = labels_of(model, args, kwargs)
     reader = _Reader(model, dtype)
     values = [reader.read(v, label, v is sample) for v, label in zip((*args, *kwargs.values()), labels, strict=True)]
-    return Inputs(values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)), labels)
+    caveat = _LIST_OF_ITEMS if _is_list_of_items(sample) else ""
+    return Inputs(values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)), labels, caveat)
+
+
+def _is_list_of_items(sample: object) -> bool:
+    has_records = isinstance(sample, list) and all(isinstance(item, tuple | list | Mapping) for item in sample)
+    return has_records and next(tensors_within(sample), None) is not None
 
 
 def labels_of(model: nn.Module, args: list[Any], kwargs: dict[str, Any]) -> list[str]:

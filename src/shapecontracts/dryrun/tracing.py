@@ -14,10 +14,10 @@ from ..dims.display import as_tuple
 from ..findings.drafts import untried
 from ..findings.errors import ContractError
 from ..rules.fakes import Fakes
-from .batches import inputs_for
+from .batches import inputs_for, refusal_of
 from .confirming import rule_of
 from .probe import Probe
-from .runner import dry_run, refusal
+from .runner import dry_run
 from .samples import Inputs, check_model, is_whole, tensors_within
 from .sizes.nearest import nearest_shapes
 from .sizes.valid import valid_sizes
@@ -42,17 +42,24 @@ def trace(
     run = dry_run(model, inputs, training, _TraceProbe)
     rows, findings = tuple(run.probe.rows), tuple(map(untried, run.probe.warnings))
     rule = rule_of(run.error) if run.error else None
-    search = functools.partial(valid_sizes, model, inputs, training, rows, rule)
+    search = functools.partial(
+        valid_sizes, model, inputs, training, rows, rule, functools.partial(_rows_of, model, training)
+    )
     if run.error is None:
         return with_search(Trace(rows, findings, depth=depth), search)
     if isinstance(run.error, ContractError):
         raise run.error.with_traceback(None)
-    finding = refusal(run.error)
+    finding = refusal_of(inputs, run.error)
     nearest = nearest_shapes(model, inputs, training, rule) if run.probe.on_fakes else ()
     if nearest:
         advice = f"the nearest sample sizes that work: {' and '.join(map(as_tuple, nearest))}"
         finding = dataclasses.replace(finding, details=(*finding.details, advice))
     return with_search(Trace(rows, (*findings, finding), nearest, depth), search)
+
+
+def _rows_of(model: nn.Module, training: bool, inputs: Inputs) -> tuple[bool, list[Row]]:
+    run = dry_run(model, inputs, training, _TraceProbe)
+    return run.error is None, run.probe.rows
 
 
 class _TraceProbe(Probe):

@@ -114,7 +114,9 @@ class _Layout:
         if len(shape) == 5 and shape[2] in (1, 3) and shape[1] not in (1, 3):
             return [{3: "height", 4: "width"}, {1: "frames"}]
         sides = min(len(shape) - 2, len(_SIDES))
-        has_colours_last = shape[-1] <= _MOST_COLOURS < min(shape[1:-1]) or declared[-1:] == ["channels"]
+        is_slid_over = any(_slides(layer) and seen == shape for layer, seen in self._calls)
+        ends_narrow = shape[-1] <= _MOST_COLOURS < min(shape[1:-1])
+        has_colours_last = (ends_narrow and not is_slid_over) or declared[-1:] == ["channels"]
         end = len(shape) - 1 if has_colours_last else len(shape)
         roles = dict(zip(range(end - sides, end), _SIDES[-sides:], strict=True))
         if sides == 3 and shape[end - 3] != shape[end - 2] == shape[end - 1]:  # a clip, or a few slices
@@ -128,6 +130,8 @@ class _Layout:
             return {1: "features"}
         if len(shape) == 3 and isinstance(first, nn.Conv2d) and seen[-2:] == shape[1:]:
             return {1: "height", 2: "width"}
+        if len(shape) == 3 and shape[1] == shape[2] and seen == (shape[0], shape[1] * shape[2]):  # a flattened square
+            return {1: "height", 2: "width"}
         if len(shape) == 3 and (self._has_channels_first(shape) or not dtype.is_floating_point):
             return {2: "length"}
         layer, seen = next(((layer, seen) for layer, seen in weighted if hasattr(layer, "batch_first")), (None, ()))
@@ -137,7 +141,7 @@ class _Layout:
     def _has_channels_first(self, shape: Sizes) -> bool:
         """By the first layer that slides along the input, or whose weights fix one of its sizes."""
         for layer, seen in self._calls:
-            slides = hasattr(layer, "kernel_size") or hasattr(layer, "num_features")
+            slides = _slides(layer)
             if slides and seen == shape:
                 return True
             if _has_weights(layer) and len(seen) > 1 and not isinstance(layer, nn.Embedding):
@@ -146,6 +150,10 @@ class _Layout:
                     return fixed != shape[2]
                 break
         return shape[1] <= _MOST_COLOURS < shape[2]
+
+
+def _slides(layer: nn.Module) -> bool:
+    return hasattr(layer, "kernel_size") or hasattr(layer, "num_features")
 
 
 def _has_weights(layer: nn.Module) -> bool:

@@ -18,9 +18,9 @@ from ...rules.reshapes import requested_sizes
 from ..confirming import is_refused_for_real, rule_of
 from ..probe import Done, Probe
 from ..runner import Run, dry_run
-from ..samples import Blank, Inputs
+from ..samples import Inputs, with_shape
 from ..sizing import first_tensor
-from .indices import Indices
+from .indices import Indices, Unpooling, lists_a_missing_position
 from .lines import Verdict
 
 # What a run may cost, unless runs at about the sample's size cost nearly as much.
@@ -89,15 +89,7 @@ class Trials:
 
     def _resized(self, shapes: tuple[Sizes, ...]) -> Inputs:
         remaining = iter(shapes)
-
-        def resized(old: Blank | Tensor) -> Blank | Tensor:
-            shape = next(remaining)
-            if shape == old.shape:
-                return old
-            is_guessed = isinstance(old, Blank) and old.dtype_is_guessed
-            return Blank(shape, (None,) * len(shape), old.dtype, old.device, is_guessed)
-
-        return self.inputs.made(resized)
+        return self.inputs.made(lambda old: with_shape(old, next(remaining)))
 
 
 def _has_changed_the_batch(run: Run["_Gauge"]) -> bool:
@@ -128,19 +120,25 @@ class _Gauge(Probe):
         self.ended_as: Verdict | None = None
         self.leaning: Verdict | None = None
         self._most_operations, self._most_real_elements = most_operations, most_elements
-        self._indices = Indices()
+        self._indices, self._flipped = Indices(), Indices(least_size=2)
+        self._unpooling = Unpooling()
         if fakes:
             self._assume_values(original)
 
     def _assume_values(self, original: nn.Module) -> None:
-        """Ids of 0 are in any table, and a mask of ones gives the highest positions."""
+        """Ids of 0 are in any table, and a mask of ones gives the highest positions.
+
+        But padding is not counted, so positions are also worked out with ids of 1 and a padding mask of zeros.
+        """
         buffers = dict(original.named_buffers())
         for name, fake in self.model.named_buffers():
             if name in buffers:
                 self._indices.assume(fake, buffers[name])
+                self._flipped.assume(fake, buffers[name])
         for label, given in self.inputs.labelled_tensors():
             if isinstance(given, Tensor):
                 self._indices.assume(given, int("mask" in label))
+                self._flipped.assume(given, int("mask" not in label or "pad" not in label))
 
     def verdict_on(self, error: Exception | None) -> Verdict:
         if self.ended_as is not None:
@@ -161,14 +159,20 @@ class _Gauge(Probe):
             sizes, per_sample = requested_sizes(args, kwargs) or (), math.prod(args[0].shape[1:])
             if len(sizes) == 2 and sizes[1] > 0 and sizes[1] != per_sample:
                 self.leaning = _compared(per_sample, sizes[1])
-        if self.on_fakes and self._indices.overruns(op, args, kwargs):
+        if self.on_fakes and any(known.overruns(op, args, kwargs) for known in (self._indices, self._flipped)):
             self._end(Verdict.TOO_LARGE)
+        if lists_a_missing_position(op, args):
+            self._end(Verdict.TOO_SMALL)
         self.has_unseen_indices |= self.on_fakes and self._indices.may_overrun_unseen(op, args)
         result = super().operate(op, func, args, kwargs)
         if _leaves_nothing(op, args, result):
             self._end(Verdict.TOO_SMALL)
+        if self._unpooling.overruns(op, args, result):
+            self._end(Verdict.FAILS)
+        self._unpooling.follow(op, args, result)
         if self.on_fakes:
             self._indices.follow(op, func, args, kwargs, result)
+            self._flipped.follow(op, func, args, kwargs, result)
         elif isinstance(result, Tensor):
             self.most_elements = max(self.most_elements, result.numel())
             if self.most_elements > self._most_real_elements:

@@ -10,6 +10,7 @@ from ...rules.operation import Sizes
 from ..samples import Inputs
 from .answer import AxisSizes, ValidSizes
 from .axes import Axis, Family, families_of
+from .distinct import RowsOf, with_distinct_sizes
 from .lines import Line, Rule, Verdict
 from .trials import OutOfBudget, Trials
 
@@ -25,12 +26,15 @@ _NOT_ABOUT_SIZES = ("dtype", "device", "conv-channels", "conv-rank", "norm-rank"
 
 
 def valid_sizes(
-    model: nn.Module, inputs: Inputs, training: bool, rows: Sequence["Row"], rule: str | None
+    model: nn.Module, inputs: Inputs, training: bool, rows: Sequence["Row"], rule: str | None, rows_of: RowsOf
 ) -> ValidSizes:
     """`rows` are the sample's, and `rule` is the one that it has broken, if any."""
     if rule in _NOT_ABOUT_SIZES:
         return ValidSizes(note=f"no sizes were tried, as the sample fails for another reason [{rule}]")
-    families = families_of(model, inputs, rows)
+    families = families_of(model, *with_distinct_sizes(inputs, rows, rows_of))
+    for axis in (axis for family in families for axis in family.axes):
+        index, dim = axis.places[0]
+        axis.size = inputs.tensors()[index].shape[dim]
     if not families:
         return ValidSizes(note="no sizes were tried, as the sample has no tensor with an axis beside its batch")
     trials = Trials(model, inputs, training, _MOST_RUNS, _MOST_SECONDS, may_be_real=True)
