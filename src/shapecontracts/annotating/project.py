@@ -31,16 +31,17 @@ class Project:
         self._outcome = Outcome(remarks=self._choice.remarks, faults=list(recorder.faults))
         self.has_functions = bool(self._choice.histories)
 
-    def annotated(self, failed_at: Collection[str], on_progress: Callable[[FunctionId], None]) -> Outcome:
+    def annotated(self, failed_at: Collection[str], on_progress: Callable[[str], None]) -> Outcome:
         """`failed_at` has the text of each line that the program's crash went through."""
         studies, fakes = {}, Fakes()
         with fenced():
             for history in self._choice.histories:
-                on_progress(history.id)
+                on_progress(f"Trying {history.id.name} at other sizes")
                 studies[history.id] = self._studies(history, fakes)
         with guard(NOWHERE, "the project", self._outcome.faults.append):
             functions = self._inferred(studies)
             settle(functions, self._recorder.handovers.pairs, self._recorder.batch_sizes)
+            on_progress("Checking the hints")
             vetting = Vetting(str(self._roots[0]), list(self._choice.documents), failed_at)
             self._outcome.add(vetting.vetted(list(functions.values()), self._written))
         return self._outcome

@@ -85,6 +85,13 @@ def cuts_off(code: CodeType) -> bool:
     return any(isinstance(node, ast.Slice) or word_of(node) in ("min", "split", "chunk") for node in _nodes(code))
 
 
+@functools.cache
+def opens_a_size(code: CodeType) -> bool:
+    """With the -1 of a `view`."""
+    views = (node for node in _nodes(code) if isinstance(node, ast.Call) and word_of(node.func) in ("view", "reshape"))
+    return any(ast.unparse(size) == "-1" for view in views for size in view.args)
+
+
 def squeezes_all(code: CodeType) -> bool:
     calls = (node for node in _nodes(code) if isinstance(node, ast.Call) and word_of(node.func) == "squeeze")
     return any(not call.keywords and len(call.args) == ("torch.squeeze" in ast.unparse(call.func)) for call in calls)

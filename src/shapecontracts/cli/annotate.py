@@ -14,7 +14,6 @@ from ..annotating.observing.recorder import Recorder
 from ..annotating.observing.steps import Enough, StepLimit
 from ..annotating.outcome import Outcome
 from ..annotating.project import Project
-from ..annotating.rows import FunctionId
 from ..dims.display import count
 from ..findings.finding import short_path
 from ..findings.source import as_started
@@ -52,9 +51,9 @@ def main(options: argparse.Namespace) -> int:
     if ending.remark:
         write(ending.remark, sys.stderr)
 
-    def show_progress(function: FunctionId) -> None:
+    def show_progress(task: str) -> None:
         if streams[1].isatty():
-            print(f"\r\033[KTrying {function.name} at other sizes", end="\r", file=streams[1], flush=True)
+            print(f"\r\033[K{task}", end="\r", file=streams[1], flush=True)
 
     project = Project(recorder, roots, options.contract)
     try:

@@ -14,7 +14,7 @@ from .guesses import Guesser
 from .kin import Kin
 
 _SAY_NOTHING = frozenset({"size", "count", "total", "shape", "num", "len", "i", "j"})
-_VAGUE = frozenset({"features", "size", "n"})
+_VAGUE = _SAY_NOTHING | {"n"}  # outside of their own function
 
 
 class Name(NamedTuple):
@@ -64,8 +64,9 @@ class Namer:
         guess = role or self._guesser.role(family)
         if declared := _most_common(name.text for name in far if name.is_declared and name.role in (role, "")):
             return Name(declared, guess, is_borrowed=True)
-        for names in [] if role in OF_DATA else self._borrowable(axis, near, far):
-            if names and not (spelled and _VAGUE.issuperset(names)):
+        has_its_name = role in OF_DATA or (guess in OF_DATA and bool(spelled))  # the data's own, whatever a caller's
+        for names in [] if has_its_name else self._borrowable(axis, near, far):
+            if names and not (spelled and set(names) == {"features"}):
                 return Name(_most_common(names), guess, is_borrowed=True)
         is_graph = role == BATCH and any("edge_index" in self._kin.owner[own].forms for own in family)
         name = _most_common(spelled) or ("nodes" if is_graph else role)
@@ -75,7 +76,7 @@ class Namer:
         """The names of other functions' settings, the closest first."""
         sources = (_as_names(self._kin.called([axis], source)) for source in (Source.SETTING, Source.ATTRIBUTE))
         groups = [[name.text for name in near], *sources, [name.text for name in far]]
-        groups = [[name for name in names if role_of(name) != BATCH] for names in groups]
+        groups = [[name for name in names if role_of(name) != BATCH and name not in _VAGUE] for names in groups]
         if self._has_several_uses(axis):  # only what all of its users call it
             return [names for names in groups[:1] if len(set(names)) == 1]
         return groups

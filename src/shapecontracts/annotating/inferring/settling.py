@@ -107,10 +107,14 @@ def _is_one_batch(axis: Axis, other: Axis, kin: Kin) -> bool:
     """The code would take two, but its callers make both from one, or one is the other's labels."""
     seen = kin.owner[axis].seen
     mine, its = ({row: size for row, size in own.sizes.items() if row < seen} for own in (axis, other))
-    if not axis.is_in_arguments or not mine or not mine.items() <= its.items():
+    if not mine or not mine.items() <= its.items():
         return False
+    if not axis.is_in_arguments:  # as long as the batches that are now one are equal, it follows them
+        united = [own.sizes for own in kin.owner[axis].axes.all if own.name == other.name and own.is_in_arguments]
+        sizes = {row: {own[row] for own in united if row in own} for row in axis.sizes}
+        return all(len(sizes[row]) > 1 or sizes[row] == {size} for row, size in axis.sizes.items())
     leaf = axis.slots[0].leaf
-    are_labels = leaf.ranks == {1} and not leaf.dtypes[0].is_floating_point
+    are_labels = leaf.ranks == {1} and not leaf.dtypes[0].is_floating_point and min(other.slots[0].leaf.ranks) > 1
     return are_labels or frozenset((axis, other)) in kin.of_one_origin
 
 

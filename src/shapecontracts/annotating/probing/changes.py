@@ -21,6 +21,7 @@ class Knob(NamedTuple):
     path: Path
     axis: int  # or the VALUE of an int, or the LENGTH of a list
     size: int
+    rank: int = 0
 
 
 class Change(NamedTuple):
@@ -58,7 +59,7 @@ def knobs_of(sample: Sample) -> list[Knob]:
     knobs = []
     for path, part in sample.parts():
         if isinstance(part, Kept):
-            knobs += [Knob(path, axis, size) for axis, size in enumerate(part.shape) if size]
+            knobs += [Knob(path, axis, size, len(part.shape)) for axis, size in enumerate(part.shape) if size]
         elif type(part) is int and part >= 0 and Step.EACH not in path and not is_lookup(sample):
             knobs.append(Knob(path, VALUE, part))
         elif type(part) is list and part and not is_record(part):
@@ -85,7 +86,7 @@ def arguments_for(sample: Sample, change: Change, fakes: Fakes | None, twin_of: 
             return twin_of(part)
         sizes = change.sizes if path in made else {**change.sizes, **change.first_items}
         made.add(path)
-        shape = [sizes.get(Knob(path, axis, size), size) for axis, size in enumerate(part.shape)]
+        shape = [sizes.get(Knob(path, axis, size, len(part.shape)), size) for axis, size in enumerate(part.shape)]
         tensor = fakes.empty(shape, part.dtype) if fakes else _with_values(part, shape, change.zeroed)
         return tensor.requires_grad_().clone() if part.requires_grad else tensor  # a leaf can't be changed in place
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from ..reading import cuts_off
+from ..reading import cuts_off, opens_a_size
 from ..rows import RESULT, Array, Path, Row, Step, outline
 from .changes import VALUE, Change, Knob, knobs_of
 from .replays import Replayer, Trial
@@ -25,6 +25,7 @@ class Experiment:
         ]
         self.always_one = {place for place, _ in sizes} - {place for place, size in sizes if size != 1}
         self.free: list[tuple[Knob, ...]] = []  # each of these can change without the others
+        self.followers: list[tuple[tuple[Knob, ...], tuple[Path, int]]] = []  # where the result has a free size
         self.stuck: list[Knob] = []  # those that can't change by themselves, or only by a little
         replayer.most_operations = 4 * first.operations + _SPARE_OPERATIONS
 
@@ -70,7 +71,25 @@ class Experiment:
             return True
         if not settings and outline(trial.row.result) != outline(self.base.row.result):
             return False  # a `squeeze` has met, or missed, a size of 1
+        if opens_a_size(self.replayer.sample.call.code) and not self._keeps_free_axes(trial):
+            return False
         return any(knob.axis == 0 for knob in moved) or 1 in settings or self._keeps_batch(trial, moved, settings)
+
+    def _keeps_free_axes(self, trial: Trial) -> bool:
+        """`view(batch, -1, heads, width)` takes twice the features, and makes the sequence twice as long."""
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        for part, place in self.followers:
+            size = trial.change.sizes.get(part[0], part[0].size)
+            if before.get(place) == self.size(part[0]) == size and after.get(place, size) != size:
+                return False
+        return True
+
+    def note_free(self, part: tuple[Knob, ...], trial: Trial) -> None:
+        """The trial is one in which it has changed."""
+        self.free.append(part)
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        sizes = self.size(part[0]), trial.change.sizes[part[0]]
+        self.followers += [(part, place) for place in before if (before[place], after.get(place)) == sizes]
 
     def _keeps_batch(self, trial: Trial, moved: Mapping[Knob, int], settings: Mapping[int, int]) -> bool:
         """`view(-1, 784)` takes images of twice the size, and makes twice as many of them."""

@@ -59,6 +59,7 @@ def subsets(knobs: Knobs) -> list[Knobs]:
     if len(knobs) <= _MOST_EXHAUSTED:
         return [subset for count in range(len(knobs), 0, -1) for subset in itertools.combinations(knobs, count)]
     by_position = grouped(knobs, lambda knob: 0 if knob.axis == LENGTH else knob.axis)
+    by_position += grouped(knobs, lambda knob: knob.axis - knob.rank)
     others = [tuple(knob for knob in knobs if knob not in group) for group in by_position]
     smallest = [*itertools.combinations(knobs, 1), *itertools.combinations(knobs, 2)]
     return list(filter(None, dict.fromkeys([knobs, *by_position, *others, *smallest])))[:_MOST_SUBSETS]
@@ -101,7 +102,7 @@ def _vary_group(experiment: Experiment, group: Knobs) -> None:
         for part, its_trial in _split(experiment, moved, trial):
             try_edges(experiment, its_trial, functools.partial(experiment.with_size, part))
             _try_ragged(experiment, part, its_trial)
-            experiment.free.append(part)
+            experiment.note_free(part, its_trial)
         group = tuple(knob for knob in group if knob not in moved)
     experiment.stuck += group
     # A flatten into a Linear takes a few sizes, where the pooling rounds them to one.
