@@ -210,7 +210,7 @@ def test_workers_threads_and_compiled_code(annotate):
 
 
 def test_a_profiler_of_the_programs_own_is_reported(annotate):
-    said = annotate("import cProfile\nwith cProfile.Profile():\n    pass").said
+    said = annotate("import sys\nsys.setprofile(lambda *_: None)").said
     assert said.startswith("The program set a profile function of its own")
 
 
