@@ -18,7 +18,8 @@ from ..observing.samples import owner_in
 from ..reading import pattern_names, size_variables
 from ..roles import sure_roles
 from ..rows import RESULT, FunctionId, Row, Seen, describe, describe_all, is_array
-from .fence import Stopped, check_builtin, check_call
+from .fence import check_builtin, check_call
+from .operations import TooLong
 
 _CALLS_OF_A_FUNCTION = 4
 _USES_OF_AN_OPERATION = 6
@@ -70,7 +71,7 @@ class Onlooker:
 
     def _on_event(self, frame: FrameType, event: str, value: Any) -> None:
         if time.monotonic() > self._deadline:
-            raise Stopped("it takes too long")
+            raise TooLong("it takes too long")
         if event == "c_call":
             check_builtin(value)
         if event not in ("call", "return"):

@@ -28,7 +28,7 @@ from .operations import Operations
 from .settings import Setting, Walker
 
 _SECONDS_FOR_A_CALL = 20
-_SECONDS_FOR_A_SAMPLE = 60
+_SECONDS_FOR_A_SAMPLE = 60  # of work, so that a busy machine gives the same hints
 _MOST_CALLS = 400
 _MOST_OPERATIONS = 4000
 _MOST_BUILDING_OPERATIONS = 20_000
@@ -58,14 +58,14 @@ class Replayer:
         self.most_operations = _MOST_OPERATIONS
         self._recorder = recorder
         self._function = sample.call.function()
-        self._deadline = time.monotonic() + _SECONDS_FOR_A_SAMPLE
+        self._deadline = time.thread_time() + _SECONDS_FOR_A_SAMPLE
         self._calls = 0
         self._most_elements = max((_elements(part) for _, part in sample.parts()), default=0)
         self._outside: list[torch.Size] = []
 
     @property
     def is_spent(self) -> bool:
-        return self._calls >= _MOST_CALLS or time.monotonic() > self._deadline
+        return self._calls >= _MOST_CALLS or time.thread_time() > self._deadline
 
     @property
     def can_be_real(self) -> bool:

@@ -8,7 +8,7 @@ from .operations import NeedsValues, TooLong
 from .reach import Reach
 from .replays import Replayer, Trial
 
-_FEW_ROUNDS = 2
+_FEW_ROUNDS, _MANY_ROUNDS = 2, 100
 _WORTH_SHORTENING = 100  # operations
 
 
@@ -28,6 +28,9 @@ def _first_of_its_kind(replayer: Replayer) -> Trial | None:
         return replayer.first_working([start], lambda trial: _ranks(trial.row.result) == ranks)
 
     anew = Change(is_rebuilt=replayer.construction(replayer.sample.owner) is not None)
+    shortened = _shortened(replayer, Change())
+    if any(knob.size > _MANY_ROUNDS for knob in shortened.sizes) and (trial := attempt(shortened)):
+        return trial
     if trial := attempt(Change()):
         return trial
     if isinstance(replayer.failure, TooLong):
