@@ -191,13 +191,13 @@ def _find_formula(axis: Axis, earlier: list[Axis], evidence: Evidence) -> None:
     axis.parameter = next(
         (name for name, values in evidence.parameters.items() if _follows(sizes, values, evidence.seen)), ""
     )
+    if axis.parameter or not evidence.takes_arithmetic:  # the name is plainer than any rounding
+        return
     columns: dict[Axis | str, list[int]] = {}
     for other in earlier:
         if _is_bound(other) and other.slots[0].leaf is not axis.slots[0].leaf:
             columns[other] = [size for size in map(other.sizes.get, sizes) if isinstance(size, int)]
     parameters = {name: [values[row] for row in sizes] for name, values in evidence.parameters.items()}
-    if axis.parameter or not evidence.takes_arithmetic:  # the name is plainer than any rounding
-        return
     for candidates in (columns, columns | parameters):
         if formula := formula_for(list(sizes.values()), list(candidates.values()), evidence.doubts):
             axis.template, axis.operands = formula.template, [list(candidates)[at] for at in formula.operands]

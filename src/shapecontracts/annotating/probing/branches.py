@@ -35,9 +35,8 @@ def vary_branches(
         if trial and outline(trial.row.result) not in known and len(known) <= _MOST_NEW_RESULTS:
             known.add(outline(trial.row.result))
             for resizing in resizings:  # the new result has been seen at just one size
-                experiment.keep(
-                    experiment.replayer.first_working([change.with_sizes_of(resizing, experiment.base.change)])
-                )
+                both = change.with_sizes_of(resizing, experiment.base.change)
+                experiment.keep(experiment.replayer.first_working([both]))
 
 
 def _other_arguments(experiment: Experiment, optional: Mapping[str, bool]) -> Iterator[Change]:
@@ -69,9 +68,8 @@ def _handed_back(experiment: Experiment, never_given: list[str]) -> Iterator[Cha
     start = experiment.base.change
     trials = (trial for trial in experiment.trials if (trial.change.sizes, trial.change.settings) == start[:2])
     results = [trial.row.result for trial in trials if isinstance(trial.row.result, Items)]
-    for name, state in itertools.product(
-        never_given, dict.fromkeys(own for result in results for own in result.items[1:])
-    ):
+    states = dict.fromkeys(state for result in results for state in result.items[1:])
+    for name, state in itertools.product(never_given, states):
         yield start._replace(arguments={name: blank_like(state)})
 
 

@@ -16,7 +16,7 @@ from .fence import Stopped
 
 _ANY_FLOAT = 0.5
 _READ_A_NUMBER = frozenset({"item", "__float__", "tolist"})
-_FREE = frozenset({"__get__", "__set__", "size", "dim", "numel", "is_floating_point", "__len__"})
+_UNCOUNTED = frozenset({"__get__", "__set__", "size", "dim", "numel", "is_floating_point", "__len__"})
 _SELECT = {"__getitem__": 1, "__setitem__": 1, "masked_select": 1, "nonzero": 0, "argwhere": 0}  # where the mask is
 
 
@@ -43,7 +43,7 @@ class Operations(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in _FREE:
+        if name in _UNCOUNTED:
             return func(*args, **kwargs)
         profile = sys.getprofile()
         sys.setprofile(None)  # a fake operation is hundreds of calls, and none of them the user's
@@ -74,7 +74,7 @@ class Operations(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs = kwargs | {"device": "cpu"}
         if self._thins_masks and (name in _SELECT or (name == "where" and len(args) == 1)):
-            args = _thinned(args, first=_SELECT.get(name, 0))
+            args = _thinned(args, at=_SELECT.get(name, 0))
         op = op_of(func)
         if not _fits(name, args) or (is_fake(first) and self._indices.overruns(op, args, kwargs)):
             raise RuntimeError(f"the operands of {name} don't fit")
@@ -96,7 +96,7 @@ def _fits(name: str, args: tuple[Any, ...]) -> bool:
     return True
 
 
-def _thinned(args: tuple[Any, ...], first: int) -> tuple[Any, ...]:
+def _thinned(args: tuple[Any, ...], at: int) -> tuple[Any, ...]:
     """Each mask loses its first element. If all passed in the run, only this shows that the size depends on it."""
 
     def thinned(part: Any) -> Any:
@@ -106,7 +106,7 @@ def _thinned(args: tuple[Any, ...], first: int) -> tuple[Any, ...]:
             return part
         return part & (part.flatten().cumsum(0) != 1).view(part.shape)
 
-    return (*args[:first], thinned(args[first]), *args[first + 1 :]) if first < len(args) else args
+    return (*args[:at], thinned(args[at]), *args[at + 1 :]) if at < len(args) else args
 
 
 def _is_fill(name: str) -> bool:

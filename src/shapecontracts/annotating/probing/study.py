@@ -30,7 +30,6 @@ class Study:
     numbers: set[int] = field(default_factory=set)  # if an axis keeps such a size, it is the source that fixes it
     doubts: set[int] = field(default_factory=set)  # the sizes that data or a setting may have given
     base: int = 0  # the trial to which the settings' changes were made
-    reads_values: bool = False
     is_generic: bool = False  # it was handed a layer or a function, and another may have other strides
     may_end_early: bool = False  # a loop of its, by the values
     failure: str = ""
@@ -61,11 +60,9 @@ def study_of(
         unsettled += Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
     study.base = experiment.trials.index(experiment.base)
-    study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled}
-    study.doubts |= _chosen(experiment)
-    study.reads_values = replayer.fakes is None
+    study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled} | _chosen(experiment)
     study.is_generic = reach.walker.has_met_code or bool((rebuilt or first).outside_sizes)
-    study.may_end_early = study.reads_values and has_break(sample.call.code)
+    study.may_end_early = replayer.fakes is None and has_break(sample.call.code)
     if replayer.is_spent:
         study.failure = "its replays took too long to finish"
     else:
@@ -79,7 +76,9 @@ def _numbers(study: Study, experiment: Experiment, reach: Reach, rebuilt: Trial 
     sample = experiment.replayer.sample
     is_for_others = reach.walker.has_met_code or _is_inherited(sample)  # their numbers are not its own
     codes = [sample.call.code] if is_for_others else experiment.replayer.codes.values()
-    numbers = set[int]().union(*map(numbers_in, codes)) | ({1} if not is_for_others else set())
+    numbers = set[int]().union(*map(numbers_in, codes))
+    if not is_for_others:
+        numbers.add(1)  # `unsqueeze` and `keepdim` spell no number
     has_choices = any(type(setting.value) is str for setting in reach.settings)  # such as a backbone's name
     is_open = has_choices or is_for_others or reach.walker.has_met_data or first.outside_sizes or first.has_read_files
     if not is_open and not study.unsettled and experiment.replayer.fakes:
@@ -89,6 +88,7 @@ def _numbers(study: Study, experiment: Experiment, reach: Reach, rebuilt: Trial 
         sizes |= {knob.size for knob in experiment.stuck}
         numbers |= sizes - stuck if len(stuck) > 1 else sizes  # several may be bound in a way that we didn't try
     doubts = study.doubts | first.outside_sizes
+    # A setting of 1 that nothing could change is a stride or the like, and no size.
     is_a_stride = rebuilt is not None and 1 not in reach.walker.opaque_sizes | first.outside_sizes | _chosen(experiment)
     return numbers - (doubts - {1} if is_a_stride else doubts)
 
