@@ -94,7 +94,11 @@ def opens_a_size(code: CodeType) -> bool:
 
 def squeezes_all(code: CodeType) -> bool:
     calls = (node for node in _nodes(code) if isinstance(node, ast.Call) and word_of(node.func) == "squeeze")
-    return any(not call.keywords and len(call.args) == ("torch.squeeze" in ast.unparse(call.func)) for call in calls)
+    for call in calls:
+        dims = call.args[1:] if ast.unparse(call.func) == "torch.squeeze" else call.args
+        if not dims and not call.keywords:
+            return True
+    return False
 
 
 def has_break(code: CodeType) -> bool:

@@ -37,7 +37,7 @@ class PlainCell(NamedTuple):
 
     def as_block(self) -> list[str]:
         """With one line before it, and one after."""
-        return ["if True:" * self.is_indented, *self.lines, _forgetting(self.unsettled)]
+        return ["if True:" if self.is_indented else "", *self.lines, _forgetting(self.unsettled)]
 
     def code(self) -> str:
         return "\n".join(self.as_block()[:-1])

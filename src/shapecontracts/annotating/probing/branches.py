@@ -76,8 +76,10 @@ def _handed_back(experiment: Experiment, never_given: list[str]) -> Iterator[Cha
 def _others(experiment: Experiment, name: str, value: Any) -> list[Any]:
     if type(value) is bool:
         return [not value]
+    if type(value) is float and not value:  # a rate of 0 often returns early
+        return [0.5]
     if type(value) is float:
-        return [value / 2, value * 2] if value else []
+        return [0.0] if "drop" in name else [value / 2, value * 2]
     if type(value) is str:
         choices = (choice for code in experiment.replayer.codes.values() for choice in choices_in(code, name))
         others = dict.fromkeys([*choices, *_TORCHS_CHOICES.get(name, ())])

@@ -22,7 +22,7 @@ _DEEPEST = 4
 _MOST_ITEMS = 8
 _SCALARS = (int, bool, float, str, type(None))
 _NO_SIZES = re.compile(
-    r"drop|^eps|_eps|^lr|_lr$|learning_rate|momentum|decay|seed|epoch|interval|workers|temperature|^__|^training$"
+    r"^eps|_eps|^lr|_lr$|learning_rate|momentum|decay|seed|epoch|interval|workers|temperature|^__|^training$"
     r"|device|dtype|^bias$|inplace|verbose",
     re.IGNORECASE,
 )

@@ -97,9 +97,7 @@ class Signature:
         lines = {row.line for row in self._function.rows}
         returns = [node for node in own_nodes(self._definition) if isinstance(node, ast.Return)]
         exits: list[ast.Return | ast.Yield | ast.YieldFrom] = [*(yields or returns)]
-        taken = [node for node in exits if not lines.isdisjoint(self._lines_of(node))]
-        alike = {ast.dump(node.value) for node in taken if isinstance(node.value, ast.Name)} if yields else set()
-        return next((node for node in exits if node not in taken and ast.dump(node.value or node) not in alike), None)
+        return next((node for node in exits if lines.isdisjoint(self._lines_of(node))), None)
 
     def _lines_of(self, node: ast.stmt | ast.expr) -> set[int]:
         """Python leaves through the `with` and `finally` blocks around a return."""
