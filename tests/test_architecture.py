@@ -52,3 +52,10 @@ def test_only_declared_libraries_are_imported():
         declared = DEPENDENCIES | EXTRAS.get(file.with_suffix("").parts[0], set())
         libraries = {name for name in imports_of(file) if not name.startswith(".")} - sys.stdlib_module_names
         assert libraries <= declared, file
+
+
+def test_one_file_parses_code():
+    """It alone keeps the garbage collector out of a parse."""
+    ways = ("ast.parse(", "PyCF_ONLY_AST")
+    parsing = [file for file in FILES if any(way in (PACKAGE / file).read_text(encoding="utf-8") for way in ways)]
+    assert [file.as_posix() for file in parsing] == ["findings/parsing.py"]

@@ -62,6 +62,16 @@ def test_images_that_never_become_tensors(program, workers):
     program.advises(source, "ToTensor()", "transforms.Resize(8)", TO_TENSOR)
 
 
+def test_a_worker_whose_garbage_parses_code(program):
+    """It inherits the main process's old loaders. Their finalizers raise there, and a traceback parses its lines."""
+    source = folder([("RGB", (8, 8))] * 2, "transforms.Resize(8)", workers=1)
+    at_each_collection = "lambda _: gc.callbacks.append(lambda *_: ast.parse('a + b'))"
+    source = source.replace("num_workers=1", f"num_workers=1, worker_init_fn={at_each_collection}")
+    long_enough_for_one = "import ast, gc\n" + "unused = [1, 2]\n" * 1000
+    (finding,) = program.findings(long_enough_for_one + source)
+    assert finding.message == "the DataLoader cannot stack sample[0], which is a PIL image"
+
+
 def test_normalize_of_a_grey_tensor(program):
     source = """
         from torchvision import transforms

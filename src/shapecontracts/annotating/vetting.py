@@ -4,7 +4,8 @@ import importlib.util
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..findings.finding import Finding
-from ..findings.source import as_started, first_line, parse_quietly
+from ..findings.parsing import parse_quietly
+from ..findings.source import as_started, first_line
 from ..static.workspace import Workspace, combined
 from .inferring.functions import Inferred
 from .outcome import Outcome, Remark

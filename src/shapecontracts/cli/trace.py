@@ -19,6 +19,7 @@ from ..dims.signature import parse_signature
 from ..dryrun.samples import DimString
 from ..dryrun.tracing import trace
 from ..findings.errors import ContractError
+from ..findings.parsing import expression_in
 from . import UsageError
 from .terminal import write
 
@@ -73,7 +74,7 @@ def _load_model(target: str) -> torch.nn.Module:
 def _literal_arguments(name: str, text: str) -> tuple[list[Any], dict[str, Any]]:
     """`text` is the brackets of a call. Nothing in it is run."""
     try:
-        call = ast.parse(f"f{text}", mode="eval").body
+        call = expression_in(f"f{text}")
     except (SyntaxError, ValueError) as error:
         raise UsageError(f"{name}{text} is not a call in Python's syntax: {error.args[0]}") from None
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):

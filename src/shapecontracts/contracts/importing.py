@@ -11,6 +11,7 @@ from typing import Any, Self
 from ..findings.errors import ContractError, warn
 from ..findings.finding import finding_at
 from ..findings.frames import user_place
+from ..findings.parsing import parse_module
 from .claw import Transform, is_beartypes, transform_of
 from .rewriting import ASSIGNED, DECORATOR, Rewriter
 
@@ -35,8 +36,7 @@ def _enforce(target: Any, shapes_only: bool) -> Any:
 
 def instrumented(source: bytes, path: str, shapes_only: bool, then: Transform | None = None) -> CodeType:
     """A module's code, with a check on each definition and assignment that may have a shape hint."""
-    tree = compile(source, path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-    assert isinstance(tree, ast.Module)
+    tree = parse_module(source, path)
     (rewriter := Rewriter()).visit(tree)
     enforce = enforce_shapes if shapes_only else enforce_hints
     imports = {
@@ -46,7 +46,7 @@ def instrumented(source: bytes, path: str, shapes_only: bool, then: Transform | 
     futures = [line for line in tree.body if isinstance(line, ast.ImportFrom) and line.module == "__future__"]
     position = len(futures) + (ast.get_docstring(tree) is not None)
     for helper in sorted(rewriter.needs):
-        statement = ast.parse(imports[helper]).body[0]
+        statement = parse_module(imports[helper]).body[0]
         tree.body.insert(position, ast.increment_lineno(statement, tree.body[position].lineno - 1))
     return compile(then(tree) if then else tree, path, "exec", dont_inherit=True)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..dims.display import with_names
 from ..findings.drafts import Draft, proposing
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
+from ..findings.parsing import expression_in
 from ..findings.sites import Site
 from ..findings.source import tree_of
 from ..rules.facts import RESHAPES
@@ -125,7 +126,7 @@ def _expression(variable: str | int, site: Site) -> ast.expr | None:
     if isinstance(variable, int):
         has_it = isinstance(node, ast.Call) and -len(node.args) <= variable < len(node.args)
         return node.args[variable] if has_it and isinstance(node, ast.Call) else None
-    return ast.parse(variable, mode="eval").body if all(map(str.isidentifier, variable.split("."))) else None
+    return expression_in(variable) if all(map(str.isidentifier, variable.split("."))) else None
 
 
 def _layer_notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]]:

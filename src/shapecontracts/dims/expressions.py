@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ..findings.parsing import expression_in
+
 MAX_DEPTH = 32
 _MAX_POWER_BITS = 256
 
@@ -72,7 +74,7 @@ def parse_expression(text: str) -> Expr:
     if "#" in text:
         raise Malformed("'#' goes at the start of an axis")
     try:
-        tree = ast.parse(text, mode="eval").body
+        tree = expression_in(text)
     except (RecursionError, MemoryError):
         raise Malformed(_TOO_DEEP) from None
     except (SyntaxError, ValueError):

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from string import Template
 
 from ..findings.finding import Edit
-from ..findings.source import parse_quietly, text_of
+from ..findings.parsing import parse_quietly
+from ..findings.source import text_of
 
 Position = tuple[int, int]
 _MODULES = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..findings.candidates import SetArgument
+from ..findings.parsing import expression_in
 from ..findings.source import text_of
 from .ledger import Ledger, Number
 
@@ -146,7 +147,7 @@ def _factors_of(number: Number) -> list[Number]:
 
 
 def _as_factor(text: str) -> str:
-    node = ast.parse(text, mode="eval").body
+    node = expression_in(text)
     return f"({text})" if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Mult | ast.Pow) else text
 
 

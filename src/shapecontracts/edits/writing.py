@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..findings.candidates import Candidate, Cast, Change, Code, InsertLayer, Rename, ReplaceStep, SetArgument, Wrap
 from ..findings.finding import Edit
+from ..findings.parsing import expression_in
 from ..findings.sites import Site
 from ..findings.source import Function, own_nodes
 from .document import Document
@@ -131,7 +132,7 @@ def _title(document: Document, shown: ast.AST, edits: list[Edit]) -> str:
 
 
 def _rewritten(document: Document, node: ast.expr, text: str) -> Way:
-    parent, new = document.parent(node), ast.parse(text, mode="eval").body
+    parent, new = document.parent(node), expression_in(text)
     if text == "1" and isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
         other = parent.left if node is parent.right else parent.right
         if isinstance(other, _ATOMS) and parent.lineno == parent.end_lineno:
@@ -147,7 +148,7 @@ def _fitted(document: Document, node: ast.expr, code: str) -> str:
     """The code, in brackets if it needs them to stand in the node's place."""
     parent = document.parent(node)
     is_operand = isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript | ast.Compare | ast.Starred)
-    is_atom = isinstance(ast.parse(code.replace("$", ""), mode="eval").body, _ATOMS)
+    is_atom = isinstance(expression_in(code.replace("$", "")), _ATOMS)
     return f"({code})" if is_operand and not is_atom else code
 
 

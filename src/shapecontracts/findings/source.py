@@ -8,7 +8,6 @@ import inspect
 import io
 import linecache
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
@@ -16,6 +15,7 @@ from typing import Any
 
 from .finding import Place
 from .frames import place_of
+from .parsing import parse_quietly
 from .session import other_cells
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -45,12 +45,6 @@ def trees_in_sight(path: str) -> Iterator[tuple[str, ast.Module]]:
     for own in (path, *(cell.path for cell in reversed(other_cells(path)))):
         if tree := tree_of(own):
             yield own, tree
-
-
-def parse_quietly(text: str, path: str = "<unknown>") -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of odd escapes and the like, which Python itself reports
-        return ast.parse(text, path)
 
 
 @functools.lru_cache(maxsize=32)

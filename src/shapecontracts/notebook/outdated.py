@@ -10,8 +10,9 @@ from ..findings import session
 from ..findings.drafts import UNWATCHED
 from ..findings.finding import Finding, Fix, Note, finding_at, pointed_at, with_fixes
 from ..findings.frames import Call, Stack, traceback_of
+from ..findings.parsing import parse_quietly
 from ..findings.sites import RunningSite
-from ..findings.source import parse_quietly, tree_of, written_function
+from ..findings.source import tree_of, written_function
 from ..static.source import UNREADABLE
 from ..static.unfollowed import Names
 

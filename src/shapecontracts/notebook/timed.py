@@ -14,6 +14,7 @@ from typing import Any
 from ..findings import session
 from ..findings.finding import Place
 from ..findings.frames import user_place
+from ..findings.parsing import expression_in
 
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ARGUMENTS = rf"\('(?:time|timeit|prun|capture)'(?:, (?:{_STRING})){{1,2}}\)"
@@ -56,7 +57,7 @@ class CellCompiler:
 
 def _put_in_place(tree: ast.AST, source: str, place: Place, call: re.Match[str]) -> None:
     before, code = call[1], list(io.StringIO(source))
-    name, arguments, *body = ast.literal_eval(call[2])
+    name, arguments, *body = ast.literal_eval(expression_in(call[2]))
     is_setup = bool(body) and source.strip() in arguments  # of `%%timeit`, which stays on the magic's line
     is_whole_cell = not before and not linecache.getline(place.path, place.line + 1)  # it may be written by hand
     has_room = is_whole_cell if body else len(code) == 1

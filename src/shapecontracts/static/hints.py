@@ -11,7 +11,8 @@ from ..contracts.dtypes import Dtypes, from_option, is_category
 from ..contracts.nodes import ANYTHING, Array, Each, Either, Items, Node, Plain, has_shape
 from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
-from ..findings.source import parse_quietly, text_of
+from ..findings.parsing import parse_quietly
+from ..findings.source import text_of
 from .allowed import torch_object
 from .frames import Scope
 from .values.base import dotted_of

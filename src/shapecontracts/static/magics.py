@@ -8,7 +8,7 @@ import tokenize
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..findings.source import parse_quietly
+from ..findings.parsing import parse_quietly
 from .source import UNREADABLE, stored_names
 from .unfollowed import SET_ANY_NAME, Names, words
 

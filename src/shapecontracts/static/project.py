@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ..findings.frames import INSTALL_FOLDERS
-from ..findings.source import parse_quietly
+from ..findings.parsing import parse_quietly
 from .notebooks import NotebookScript
 from .source import IMPORTS, UNREADABLE, Source, decoded
 

@@ -3,7 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from ..findings.source import parse_quietly
+from ..findings.parsing import parse_quietly
 from .source import UNREADABLE, decoded
 
 _PACKAGE = Path(__file__).parent.parent

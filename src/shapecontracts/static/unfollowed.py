@@ -3,7 +3,8 @@
 import ast
 import re
 
-from ..findings.source import Function, own_nodes, parse_quietly
+from ..findings.parsing import parse_quietly
+from ..findings.source import Function, own_nodes
 from .source import DEFINITIONS, UNREADABLE, bound_name, changed_paths, outer_names_changed_by, stored_names
 
 SET_ANY_NAME = ("run", "store")  # magics

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...dryrun.sharing import is_users_module
 from ...edits.document import Document
 from ...findings.finding import Edit
+from ...findings.parsing import parse_module
 from ...findings.source import Function, first_line
 
 Import = ast.Import | ast.ImportFrom
@@ -25,7 +26,7 @@ def joining(document: Document, statement: ast.ImportFrom, name: str) -> Edit:
 
 
 def adding(document: Document, texts: Sequence[str], before_line: int) -> list[Edit]:
-    statements = sorted((ast.parse(text).body[0] for text in texts), key=_order)
+    statements = sorted((parse_module(text).body[0] for text in texts), key=_order)
     earlier = [node for node in document.tree.body if (node.end_lineno or 0) < before_line]
     sections = itertools.groupby(statements, lambda statement: _order(statement)[0])
     return [edit for _, section in sections for edit in _placed(document, list(section), earlier)]

@@ -1,6 +1,5 @@
 """Python's builtins."""
 
-import ast
 import builtins
 import contextlib
 import functools
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from ...findings.parsing import expression_in
 from .. import kernels
 from ..frames import Dead, Stop
 from ..heap import MISSING
@@ -340,7 +340,7 @@ def _eval(run: "Run", text: Any) -> Any:
     """As in `eval(args.model)`."""
     if isinstance(text, str) and all(map(str.isidentifier, text.split("."))):
         with contextlib.suppress(SyntaxError):
-            return run.evaluate(ast.parse(text, mode="eval").body)
+            return run.evaluate(expression_in(text))
     return NotImplemented
 
 
