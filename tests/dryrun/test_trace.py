@@ -36,6 +36,35 @@ def test_rows_and_table():
     ]
 
 
+class Block(nn.Module):
+    def forward(self, x: Float[Tensor, "batch channels h w"]) -> Float[Tensor, "batch features h w"]:
+        return x.repeat(1, 2, 1, 1)
+
+
+class Down(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.pool, self.block = nn.MaxPool2d((2, 1)), Block()
+
+    def forward(self, x: Float[Tensor, "batch channels h w"]) -> Float[Tensor, "batch features h//2 w"]:
+        return self.block(self.pool(x))
+
+
+def test_a_blocks_name_stays_inside_if_its_caller_has_it_for_another_size():
+    down, _, block = sc.trace(Down(), (2, 3, 8, 5)).rows
+    assert str(down.inputs[0]) == "batch=2 channels=3 h=8 w=5"
+    assert str(down.outputs[0]) == str(block.outputs[0]) == "batch=2 features=6 4 w=5"
+
+
+def test_a_broadcast_argument_does_not_take_a_name_away():
+    class Masked(Down):
+        def forward(self, x: Float[Tensor, "batch channels h w"], mask: Float[Tensor, "#batch 1 h w"]):
+            return self.block(x * mask)
+
+    masked, _ = sc.trace(Masked(), {"x": (2, 3, 8, 5), "mask": (1, 1, 8, 5)}).rows
+    assert str(masked.outputs[0]) == "batch=2 features=6 h=8 w=5"
+
+
 def test_a_failed_run_keeps_its_rows():
     table = sc.trace(Net(1000), (8, 3, 32, 32))
     (finding,) = table.findings

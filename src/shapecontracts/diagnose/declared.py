@@ -13,7 +13,7 @@ from ..findings.drafts import proposing
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.sites import Site
 from ..rules.declared import Breach, remedy_from_trail
-from ..rules.operation import Cause, Operand
+from ..rules.operation import Cause, Names, Operand, Sizes
 from .locating import located
 from .modes import no_modes
 from .records import Entry, Record, Records
@@ -27,6 +27,7 @@ class _Entry(NamedTuple):
     scope: int
     earlier: list[tuple[Entry | None, Record]]
     callers_names: dict[str, str]
+    sizes: dict[str, set[int]]  # of the names that its arguments declare; a broadcast one may also be 1
 
 
 class DeclaredNames:
@@ -50,9 +51,12 @@ class DeclaredNames:
             self._leave(contract, claims)
 
     def _enter(self, contract: object, claims: Sequence[Claim]) -> None:
-        entry = _Entry(contract, next(self._scopes), [], {})
+        entry = _Entry(contract, next(self._scopes), [], {}, {})
         for claim in _of_tensors(claims):
             record, names = self._records.of(claim.array), claim.dims.titles(len(claim.shape))
+            for name, size in zip(names, record.shape, strict=True):
+                if name:
+                    entry.sizes.setdefault(name, set()).add(size)
             if record.scope:
                 entry.earlier.append((self._records.entry(claim.array), record))
                 entry.callers_names.update(
@@ -71,11 +75,13 @@ class DeclaredNames:
         while (entry := self._entries.pop()).contract is not contract:
             pass
         scope = entry.earlier[0][1].scope if entry.earlier else entry.scope
+        callers_sizes = next((outer.sizes for outer in self._entries if outer.scope == scope), {})
         for claim in _of_tensors(claims):
             record, declared = self._records.of(claim.array), claim.dims.titles(len(claim.shape))
             names = [name or known for name, known in zip(declared, record.names, strict=True)]
-            translated = tuple(name and entry.callers_names.get(name, name) for name in names)
-            self._records.set(claim.array, record._replace(names=translated, scope=scope))
+            translated = [name and entry.callers_names.get(name, name) for name in names]
+            fitting = _without_clashes(translated, record.shape, callers_sizes)
+            self._records.set(claim.array, record._replace(names=fitting, scope=scope))
         for kept, record in reversed(entry.earlier):
             if kept is not None and kept.record.shape == record.shape:
                 kept.record = record
@@ -107,6 +113,12 @@ def with_history(finding: Finding, breach: Breach, operand: Operand, stored: str
     placed = finding_at(Place(finding.path, finding.line), finding.rule, finding.message, notes=notes)
     finding = dataclasses.replace(finding, details=details, notes=placed.notes)
     return proposing(finding, located(fixes, site), breach.clash, batch_size([operand]))
+
+
+def _without_clashes(names: Sequence[str | None], shape: Sizes, taken: dict[str, set[int]]) -> Names:
+    """A block's "height" is not that of a caller which has pooled before it."""
+    axes = zip(names, shape, strict=True)
+    return tuple(name if name and size in taken.get(name, {size}) else None for name, size in axes)
 
 
 def _of_tensors(claims: Sequence[Claim]) -> list[Claim]:
