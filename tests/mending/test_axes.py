@@ -185,3 +185,30 @@ def test_axes_move_before_a_line_that_reads_their_sizes(program):
             F.cross_entropy(segment(images), torch.randint(4, (5, 12, 16))).backward()
     """
     program.mends(source, "+ x = x.permute(0, 3, 1, 2)")
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "a, b = y.chunk(2, dim=2)",
+        "a, b = y.split(5, dim=3)",
+        "a, b = y.tensor_split(2, dim=3)",
+        "a, b = y[:, :, :4], y[:, :, 4:]",
+        "a, b = y[..., 1:].relu(), y",
+        "a, b = y.narrow(2, 0, 3), y",
+    ],
+)
+@pytest.mark.parametrize("use", ["a + b", "torch.cat([a, b], 1)", "F.mse_loss(a, b)", "F.mse_loss(b, a)"])
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_a_piece_of_a_map_is_not_stretched(program, cut, use):
+    finding = program.findings(f"y = nn.Conv2d(3, 4, 3, padding=1)(torch.rand(2, 3, 9, 9))\n{cut}\n{use}")[-1]
+    assert "interpolate" not in str(finding)
+    assert cut in [program.path.read_text().splitlines()[note.line - 1] for note in finding.notes]
+
+
+def test_a_crop_that_was_pooled_since_is_stretched(program):
+    source = """
+        crop = torch.rand(2, 3, 20, 20)[:, :, :16, :16]
+        crop + F.max_pool2d(crop, 2)
+    """
+    program.mends(source, "F.interpolate(F.max_pool2d(crop, 2), size=crop.shape[2:])", is_sure=False)

@@ -10,7 +10,7 @@ from .facts import REDUCTIONS
 from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, Step, first_clash, first_difference, proposed
 from .origins import features_of_size, maker_of, produced
 from .proposals import first_argument, in_words, moved, squeezed, unsqueezed, wrapped
-from .trails import STRONG, at, blamed, last_change, wrong_sides, wrong_size
+from .trails import STRONG, at, blamed, cut_short, last_change, wrong_sides, wrong_size
 
 _IF_ALL_ELSE_FAILS: dict[str, Any] = {"evidence": Evidence.WEAK, "needs_trial": True}
 
@@ -212,6 +212,8 @@ def are_maps(one: Operand, other: Operand) -> bool:
 
 def resampled(one: Operand, other: Operand) -> Remedy:
     """Whether to grow one or shrink the other is the user's choice."""
+    if remedy := cut_short(one, other, one.rank - 2):
+        return remedy
     small, large = sorted((one, other), key=lambda operand: operand.shape[2:])
     why = "one height and width for both"
     fix = wrapped(small, f"$F.interpolate($x, size={large.text}.shape[2:])", why, is_guess=True)

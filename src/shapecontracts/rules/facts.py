@@ -11,6 +11,7 @@ class Trait(enum.Flag):
     KEEPS_SHAPE = enum.auto()  # the result has the first tensor's shape, whatever the other arguments
     REORDERS = enum.auto()  # it only moves axes
     RESHAPES = enum.auto()
+    CUTS = enum.auto()  # it gives parts of the first tensor
     TAKES_SIZES = enum.auto()  # its whole-number arguments are sizes
     TAKES_DIMS = enum.auto()  # its positional arguments are axes
     ONE_DTYPE = enum.auto()  # its tensors must share a dtype
@@ -88,8 +89,12 @@ _ROWS: list[tuple[str, Facts]] = [
     ("randn rand zeros ones empty new_zeros new_ones new_empty", Facts("factory", T.TAKES_SIZES | T.SETS_DTYPE)),
     ("full randint new_full", Facts("filled_factory", T.SETS_DTYPE)),  # one argument is the shape; others are values
     ("arange eye randperm linspace one_hot multinomial", Facts("", T.TAKES_SIZES | T.SETS_DTYPE)),
-    ("interpolate upsample pad chunk unfold tile repeat_interleave", Facts("", T.TAKES_SIZES)),
-    ("getitem setitem", Facts("index", T.TRUSTED)),
+    ("interpolate upsample pad unfold tile repeat_interleave", Facts("", T.TAKES_SIZES)),
+    ("chunk", Facts("", T.CUTS | T.TAKES_SIZES)),
+    ("split narrow", Facts("", T.CUTS | T.TAKES_SIZES | T.TRUSTED)),
+    ("tensor_split", Facts("", T.CUTS)),
+    ("getitem", Facts("index", T.CUTS | T.TRUSTED)),
+    ("setitem", Facts("index", T.TRUSTED)),
     ("cat", Facts("cat")),
     ("stack", Facts("stack")),
     ("matmul mm bmm mv dot", Facts("product", T.ONE_DTYPE, ("input", "other", "mat2", "vec", "tensor"))),
@@ -101,7 +106,7 @@ _ROWS: list[tuple[str, Facts]] = [
     ("T mT", Facts("", T.REORDERS)),
     ("squeeze unsqueeze size", Facts("", T.TAKES_DIMS)),
     ("unflatten", Facts("unflatten", T.TAKES_SIZES | T.TRUSTED)),
-    ("expand repeat split narrow topk", Facts("", T.TAKES_SIZES | T.TRUSTED)),
+    ("expand repeat topk", Facts("", T.TAKES_SIZES | T.TRUSTED)),
     ("expand_as", Facts("expansion", T.TRUSTED)),
     ("view_as reshape_as select pixel_shuffle outer", Facts("", T.TRUSTED)),
     ("gather index_select", Facts("lookup", T.TRUSTED, ("input", "index"))),
@@ -126,6 +131,7 @@ def of_family(*families: str) -> frozenset[str]:
 ELEMENTWISE = having(T.BROADCASTS)
 REDUCTIONS = having(T.REDUCES)
 RESHAPES = having(T.RESHAPES)
+CUTS = having(T.CUTS)
 TRANSPOSES = having(T.REORDERS)
 VIEWS = of_family("view")
 CONVOLUTIONS = of_family("convolution")

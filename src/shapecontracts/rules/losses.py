@@ -10,7 +10,7 @@ from .facts import BINARY_LOSSES, RESHAPES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import maker_of
 from .proposals import dropped, moved, replaced, squeezed, together, wrapped
-from .trails import blamed, squeezed_batch, wrong_sides, wrong_size
+from .trails import blamed, cut_short, squeezed_batch, wrong_sides, wrong_size
 
 _USUAL_IGNORE_INDEX = -100
 _FAR = 2  # a target this many times the number of classes is no class
@@ -49,9 +49,7 @@ def classification(operation: Operation) -> Diagnosis | None:
         )
     if target.rank and target.shape[0] != x.shape[0]:
         return _different_batches(operation, x, target)
-    remedy = (
-        _resample(x, target.shape[1:], target.text) if target.rank == x.rank - 1 > 1 and x.kind == "map" else blamed(x)
-    )
+    remedy = _resample(x, target) if target.rank == x.rank - 1 > 1 and x.kind == "map" else blamed(x)
     clash = first_difference(target.shape, x.shape if target.rank == x.rank else expected)
     return Diagnosis("loss-target", message, (x, target), remedy, clash)
 
@@ -79,12 +77,14 @@ def _class_layout(x: Operand, target: Operand, expected: tuple[int, ...]) -> Can
     return None
 
 
-def _resample(x: Operand, sides: tuple[int, ...], target: str) -> Remedy:
-    size = f"{target}.shape[-{len(sides)}:]"
+def _resample(x: Operand, target: Operand) -> Remedy:
+    sides = target.shape[2 - x.rank :]  # class targets have no axis of channels
+    size = f"{target.text}.shape[-{len(sides)}:]"
     remedy = wrong_sides(x, sides)
     if remedy and remedy.fixes:
         return remedy
-    return blamed(x, wrapped(x, f"$F.interpolate($x, size={size})", is_guess=True))
+    stretched = wrapped(x, f"$F.interpolate($x, size={size})", is_guess=True)
+    return cut_short(x, target, len(sides)) or blamed(x, stretched)
 
 
 def _classes(operation: Operation, x: Operand, target: Operand) -> Diagnosis | None:
@@ -186,7 +186,7 @@ def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
         code = "$x[:, -1, 0]" if target.rank == 1 else "$x[:, -1]"
         return blamed(x, wrapped(x, code, condition="the target is for the last step", is_guess=True))
     if x.rank == target.rank > 2 and x.shape[:2] == target.shape[:2] and x.kind == "map":
-        return _resample(x, target.shape[2:], target.text)
+        return _resample(x, target)
     if x.rank == 2 and target.rank > 2 and x.shape[1] == math.prod(target.shape[1:]):
         return proposed(wrapped(target, "$x.flatten(1)"))
     differing = [axis for axis, (a, b) in enumerate(zip(x.shape, target.shape, strict=False)) if a != b]

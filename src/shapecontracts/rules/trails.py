@@ -5,7 +5,7 @@ import math
 from ..dims.display import as_tuple
 from ..findings.candidates import Candidate, Code, Evidence, Rename, SetArgument
 from .constructors import rebuilt
-from .facts import CONVOLUTIONS, RECURRENT, RESHAPES, facts_of
+from .facts import CONVOLUTIONS, CUTS, RECURRENT, RESHAPES, facts_of
 from .operation import Cause, Operand, Remedy, Sizes, Step, proposed
 from .origins import history, maker_of, produced
 from .proposals import dropped, replaced, with_dim
@@ -94,6 +94,15 @@ def wrong_sides(operand: Operand, wanted: Sizes, spelled: str = "") -> Remedy | 
             argument = "kernel_size" if setting == "kernel" else setting
             return rebuilt(step.layer, (), **{argument: values})
     return proposed(causes=[at(step), Cause(step.layer)])
+
+
+def cut_short(one: Operand, other: Operand, sides: int) -> Remedy | None:
+    """The smaller of two maps is a piece of a larger one. Resampling would only hide a cut in the wrong place."""
+    small = min(one, other, key=lambda operand: math.prod(operand.shape[-sides:]))
+    step = next((own for own in reversed(small.trail) if own.before[-sides:] != own.shape[-sides:]), None)
+    if step is None or step.op not in CUTS or len(step.before) != len(step.shape):
+        return None
+    return proposed(causes=[at(step)])
 
 
 def sized_interpolation(step: Step, size: str) -> Candidate:
