@@ -16,7 +16,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import DEVICES, load, z
-from torch import nn
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import shapecontracts as sc
@@ -299,3 +301,22 @@ def test_memory_is_flat_in_a_long_loop(full):
             sys._clear_type_cache()  # it keeps up to 4096 attribute names that torch's C++ makes
             sizes.append(tracemalloc.get_traced_memory()[0])
     assert sizes[1] - sizes[0] < 5000
+
+
+class Hinted(nn.Module):
+    def forward(self, x: Float[Tensor, "rows columns"]) -> Float[Tensor, "columns rows"]:
+        return x.T
+
+
+@pytest.mark.parametrize("has_contract", [False, True])
+@pytest.mark.parametrize(
+    "traced",
+    [torch.jit.trace, lambda model, x: make_fx(lambda own: model(own), tracing_mode="symbolic")(x)],
+    ids=["jit", "symbolic"],
+)
+def test_a_tracers_sizes_get_no_names(traced, has_contract, recwarn):
+    model = sc.attach(Hinted(), "a b -> b a") if has_contract else Hinted()
+    with sc.explain():
+        graph = traced(model, z(2, 3))
+    assert graph(z(4, 5)).shape == (5, 4)
+    assert not [warning for warning in recwarn if warning.category is torch.jit.TracerWarning]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..contracts.tracing import is_jit_tracing
 from ..dims.matching import Claim
 from ..findings.drafts import proposing
 from ..findings.finding import Finding, Place, finding_at
@@ -122,4 +123,8 @@ def _without_clashes(names: Sequence[str | None], shape: Sizes, taken: dict[str,
 
 
 def _of_tensors(claims: Sequence[Claim]) -> list[Claim]:
-    return [claim for claim in claims if isinstance(claim.array, torch.Tensor) and not claim.array.is_nested]
+    """Only those whose sizes are plain numbers. Comparing a tracer's would warn, or specialise its graph."""
+    if is_jit_tracing():
+        return []
+    tensors = (claim for claim in claims if isinstance(claim.array, torch.Tensor) and not claim.array.is_nested)
+    return [claim for claim in tensors if all(isinstance(size, int) for size in claim.array.shape)]
