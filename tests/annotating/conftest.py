@@ -1,15 +1,14 @@
 import ast
-import importlib
+import json
 import os
+import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-import torch
 from helpers import write
-
-from shapecontracts.cli import main
 
 HEADER = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n\n"
 
@@ -24,35 +23,11 @@ class Done(NamedTuple):
         return self.raw.decode()
 
 
-@pytest.fixture(scope="session", autouse=True)
-def imported_once():
-    """And not in each forked command."""
-    for name in ("torch._dynamo", "shapecontracts.cli.annotate", "shapecontracts.static.checker"):
-        importlib.import_module(name)
-
-
-def forked(folder, *words):
-    """The command in a process of its own, as it takes over `__main__` and installs an audit hook."""
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        if (child := os.fork()) == 0:
-            status = 70
-            try:
-                os.dup2(out.fileno(), 1)
-                os.dup2(err.fileno(), 2)
-                sys.stdout, sys.stderr = (open(number, "w", encoding="utf-8") for number in (1, 2))  # noqa: SIM115
-                os.chdir(folder)
-                torch.manual_seed(0)
-                status = main(list(map(str, words)))
-            except BaseException:
-                sys.excepthook(*sys.exc_info())
-            finally:
-                sys.stdout.flush()
-                sys.stderr.flush()
-                os._exit(status)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        out.seek(0)
-        err.seek(0)
-        return Done(status, out.read(), err.read().decode())
+@pytest.fixture(scope="session")
+def forker():
+    start = [sys.executable, "-X", "utf8", Path(__file__).with_name("forking.py")]
+    with subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
 
 
 def signatures_in(source):
@@ -82,8 +57,20 @@ class Annotated(NamedTuple):
 
 
 @pytest.fixture
-def command(tmp_path):
-    return lambda *words: forked(tmp_path, *words)
+def command(forker, tmp_path):
+    def done(*words):
+        with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
+            request = {
+                "words": list(map(str, words)),
+                "folder": str(tmp_path),
+                "environment": dict(os.environ),
+                "streams": [os.devnull, out.name, err.name],
+            }
+            print(json.dumps(request), file=forker.stdin, flush=True)
+            status = int(forker.stdout.readline())
+            return Done(status, out.read(), err.read().decode())
+
+    return done
 
 
 @pytest.fixture
