@@ -1,5 +1,6 @@
 import ast
 import gc
+import warnings
 
 import pytest
 
@@ -41,3 +42,14 @@ def test_the_collector_is_left_as_it_was(parse, is_on):
         assert gc.isenabled() == is_on
     finally:
         gc.enable()
+
+
+def test_a_quiet_parse_shows_neither_its_own_warnings_nor_old_ones_again():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        filters = list(warnings.filters)
+        for _ in range(2):
+            warnings.warn("once for this line", stacklevel=1)
+            parse_quietly(r"'\d'")
+        assert warnings.filters == filters
+    assert [str(warning.message) for warning in caught] == ["once for this line"]

@@ -8,7 +8,6 @@ import numbers
 import re
 import types
 import typing
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, get_args, get_origin
 
@@ -20,6 +19,7 @@ from beartype.roar import BeartypeException
 
 from ..dims.notation import parse_dims
 from ..findings.errors import ContractError
+from ..findings.silence import warnings_silenced
 from .dtypes import category_name, from_jaxtyping, is_category
 from .nodes import (
     ANYTHING,
@@ -256,8 +256,7 @@ class HintReader:
 
 def _problem_with(test: Callable[[object], bool]) -> str | None:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # beartype's advice on `typing.List` is not our message
+        with warnings_silenced():  # beartype's advice on `typing.List` is not our message
             test(None)
     except BeartypeException as error:
         return type(error).__name__

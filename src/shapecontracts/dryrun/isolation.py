@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..findings.errors import ShapeWarning
+from ..findings.silence import warnings_silenced
 from .bulk import Bulk
 from .leftovers import no_tensors_left
 from .randomness import divert_generators
@@ -34,19 +34,7 @@ def isolated(model: nn.Module, convert: Callable[[Tensor], Tensor] | None, lends
 
 
 def _silence_warnings(world: World, undo: contextlib.ExitStack) -> None:
-    """A real run will give them. `catch_warnings` would act on all threads, and have old warnings shown again."""
-    thread: int | None = threading.get_ident()
-
-    class InThisThread(type):
-        def __subclasscheck__(cls, category: type) -> bool:
-            return threading.get_ident() == thread and not issubclass(category, ShapeWarning)
-
-    def end() -> None:
-        nonlocal thread
-        thread = None  # another thread may hold a copy of the filters
-        with contextlib.suppress(ValueError):
-            filters.remove(ignore)
-
+    """A real run will give them. The filters that the model sets don't outlast the run."""
     filters: Any = warnings.filters
     if is_only_thread():
         undo.callback(filters.__setitem__, slice(None), list(filters))
@@ -54,6 +42,4 @@ def _silence_warnings(world: World, undo: contextlib.ExitStack) -> None:
         for name in ("filterwarnings", "simplefilter", "resetwarnings"):
             world.pair(getattr(warnings, name), lambda *args, **kwargs: None)
             switch(warnings, name, undo)
-    ignore = ("ignore", None, InThisThread("DryRunWarning", (Warning,), {}), None, 0)
-    filters.insert(0, ignore)
-    undo.callback(end)
+    undo.enter_context(warnings_silenced())

@@ -3,8 +3,9 @@
 import ast
 import contextlib
 import gc
-import warnings
 from collections.abc import Iterator
+
+from .silence import warnings_silenced
 
 
 @contextlib.contextmanager
@@ -31,8 +32,7 @@ def parse_module(source: str | bytes, path: str = "<unknown>") -> ast.Module:
 
 
 def parse_quietly(text: str, path: str = "<unknown>") -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of odd escapes and the like, which Python itself reports
+    with warnings_silenced():  # of odd escapes and the like, which Python itself reports
         return parse_module(text, path)
 
 
