@@ -26,7 +26,9 @@ class Done(NamedTuple):
 @pytest.fixture(scope="session")
 def forker():
     start = [sys.executable, "-X", "utf8", Path(__file__).with_name("forking.py")]
-    with subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    # After `set_num_threads`, autograd's threads would race to rebuild its pool in a fork, and may abort.
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(start, env=one_thread, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
 
 

@@ -34,7 +34,6 @@ def run(words, folder, environment, streams):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
-    torch.set_num_threads(1)
     for name in ("torch._dynamo", "shapecontracts.cli.annotate", "shapecontracts.static.checker"):
         importlib.import_module(name)
     for request in sys.stdin:
