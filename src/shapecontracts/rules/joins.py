@@ -12,7 +12,7 @@ from .facts import Trait, facts_of
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import maker_of, produced_instead
 from .proposals import in_words, moved, unsqueezed, wrapped
-from .trails import at, blamed, last_change, sized_interpolation, squeezed_batch, wrong_sides
+from .trails import at, blamed, last_change, last_resizing, sized_interpolation, squeezed_batch, wrong_sides
 
 
 class Join(NamedTuple):
@@ -95,9 +95,9 @@ def _other_dim(first: Operand, odd: Operand, dim: int, axis: int, is_batch: bool
 def _skip_connection(first: Operand, odd: Operand) -> Remedy:
     """Feature maps of different sides, as in a U-Net whose input doesn't halve evenly."""
     for grown, skip in ((first, odd), (odd, first)):
-        changes = [step for step in grown.trail if step.before and step.before[2:] != step.shape[2:]]
-        if changes and (changes[-1].op == "interpolate" or Trait.TRANSPOSED in facts_of(changes[-1].op).traits):
-            step, size = changes[-1], f"{skip.text}.shape[2:]"
+        step = last_resizing(grown)
+        if step and (step.op == "interpolate" or Trait.TRANSPOSED in facts_of(step.op).traits):
+            size = f"{skip.text}.shape[2:]"
             is_rounding = all(abs(a - b) == 1 or a == b for a, b in zip(grown.shape[2:], skip.shape[2:], strict=True))
             if step.op == "interpolate" and step.layer is None:
                 return proposed(sized_interpolation(step, size), causes=[at(step)]).marked(is_guess=not is_rounding)

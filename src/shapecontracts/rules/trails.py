@@ -76,15 +76,22 @@ def wrong_size(operand: Operand, axis: int, wanted: int) -> Remedy | None:
     return proposed(causes=[at(steps[-1])]) if steps and steps[-1].op != "input" else None
 
 
+def last_resizing(operand: Operand, first_side: int = 2) -> Step | None:
+    """The last step that changed the sides, which are the axes from `first_side` on."""
+    for step in reversed(operand.trail):
+        if step.op != "input" and step.before[first_side:] != step.shape[first_side:]:
+            return step
+    return None
+
+
 def wrong_sides(operand: Operand, wanted: Sizes, spelled: str = "") -> Remedy | None:
     """Why a feature map's sides are a little off `wanted`. `spelled` is an expression for those."""
     sides = operand.shape[2:]
     if len(sides) != len(wanted) or any(abs(a - b) > _SMALL_DIFFERENCE for a, b in zip(sides, wanted, strict=True)):
         return None
-    changes = [step for step in operand.trail if step.before[2:] != step.shape[2:] and step.op != "input"]
-    if not changes or changes[-1].shape[2:] != sides:
+    step = last_resizing(operand)
+    if step is None or step.shape[2:] != sides:
         return None
-    step = changes[-1]
     if step.op == "interpolate":
         return proposed(sized_interpolation(step, spelled or as_tuple(wanted)), causes=[at(step)])
     if not isinstance(step.settings, Window) or step.layer is None:
@@ -99,7 +106,7 @@ def wrong_sides(operand: Operand, wanted: Sizes, spelled: str = "") -> Remedy | 
 def cut_short(one: Operand, other: Operand, sides: int) -> Remedy | None:
     """The smaller of two maps is a piece of a larger one. Resampling would only hide a cut in the wrong place."""
     small = min(one, other, key=lambda operand: math.prod(operand.shape[-sides:]))
-    step = next((own for own in reversed(small.trail) if own.before[-sides:] != own.shape[-sides:]), None)
+    step = last_resizing(small, first_side=-sides)
     if step is None or step.op not in CUTS or len(step.before) != len(step.shape):
         return None
     return proposed(causes=[at(step)])
