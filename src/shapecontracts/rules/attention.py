@@ -7,11 +7,14 @@ from torch import nn
 from ..dims.display import as_tuple, count, role_of
 from ..findings.candidates import HERE, Candidate, SetArgument, Wrap
 from .constructors import built_here, rebuilt, resized
-from .elementwise import broadcast_shape, placement
+from .elementwise import placement
 from .linear import misplaced_features
 from .operation import Diagnosis, Operand, Operation, Remedy, first_clash, first_difference, proposed
 from .origins import produced_instead
 from .proposals import moved, wrapped
+from .shapes import (
+    broadcast_shape,
+)
 from .trails import blamed
 
 

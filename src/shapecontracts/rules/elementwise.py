@@ -1,25 +1,27 @@
 """What can be broadcast together: arithmetic, comparisons, residual sums and masks."""
 
 import math
-from itertools import combinations, zip_longest
+from itertools import combinations
 from typing import Any
 
 from ..dims.display import as_tuple
 from ..findings.candidates import HERE, Candidate, Evidence, ReplaceStep, SetArgument
 from .facts import REDUCTIONS
-from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, Step, first_clash, first_difference, proposed
+from .operation import Diagnosis, Operand, Operation, Remedy, Step, first_clash, first_difference, proposed
 from .origins import features_of_size, maker_of, produced
 from .proposals import first_argument, in_words, moved, squeezed, unsqueezed, wrapped
+from .shapes import (
+    broadcast_shape,
+    ceil_divide,
+    clashing_axes,
+    sizes_clash,
+    with_axis_moved,
+    with_new_axis,
+    without_axis,
+)
 from .trails import STRONG, at, blamed, cut_short, last_change, wrong_sides, wrong_size
 
 _IF_ALL_ELSE_FAILS: dict[str, Any] = {"evidence": Evidence.WEAK, "needs_trial": True}
-
-
-def broadcast_shape(one: Sizes, other: Sizes) -> Sizes | None:
-    pairs = list(zip_longest(reversed(one), reversed(other), fillvalue=1))
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
-        return None
-    return tuple(b if a == 1 else a for a, b in reversed(pairs))
 
 
 def indexed(operand: Operand, positions: tuple[int, ...], rank: int) -> Candidate:
@@ -49,7 +51,7 @@ def elementwise(operation: Operation) -> Diagnosis | None:
     is_mask = operation.name in ("masked_fill", "where")
     for one, other in combinations(operands, 2):
         if broadcast_shape(one.shape, other.shape) is None:
-            axis = next(a for a in range(-1, -99, -1) if 1 != one.shape[a] != other.shape[a] != 1)
+            axis = clashing_axes(one.shape, other.shape)[-1]
             message = (
                 f"{operation.title} cannot broadcast {one} with {other}: "
                 f"{one.shape[axis]} meets {other.shape[axis]} in axis {max(one.rank, other.rank) + axis}"
@@ -75,8 +77,8 @@ def elementwise(operation: Operation) -> Diagnosis | None:
 def _gate(one: Operand, other: Operand) -> Remedy:
     """A map times a gate that was worked out from it. The gate has one channel, or one for each of the map's."""
     x, gate = sorted((one, other), key=lambda operand: len(operand.trail))
-    differing = [axis for axis, (a, b) in enumerate(zip(x.shape, gate.shape, strict=False)) if 1 != a != b != 1]
-    if x.rank != gate.rank or differing != [1] or gate.kind != "map" or not maker_of(gate, 1):
+    only_channels_clash = x.rank == gate.rank and clashing_axes(x.shape, gate.shape) == [1 - x.rank]
+    if not only_channels_clash or gate.kind != "map" or not maker_of(gate, 1):
         return Remedy()
     each = produced(gate, 1, x.shape[1]).marked(condition="each channel has a gate of its own")
     return each.also(*produced(gate, 1, 1).marked(condition="all channels share one").fixes)
@@ -97,9 +99,9 @@ def _range_across(one: Operand, other: Operand) -> list[Candidate]:
 def same_but_for_ones(operand: Operand, model: Operand) -> Candidate | None:
     """The squeeze or unsqueeze that gives `operand` the shape of `model`."""
     for axis in reversed(range(max(operand.rank, model.rank))):
-        if (*model.shape[:axis], 1, *model.shape[axis:]) == operand.shape:
+        if with_new_axis(model.shape, axis) == operand.shape:
             return squeezed(operand, axis)
-        if (*operand.shape[:axis], 1, *operand.shape[axis:]) == model.shape:
+        if with_new_axis(operand.shape, axis) == model.shape:
             return unsqueezed(operand, axis)
     return None
 
@@ -146,7 +148,7 @@ def kept_axes(reduction: Step) -> Remedy:
 
 def _widths(one: Operand, other: Operand) -> Remedy:
     """Two layers' features meet, and either layer may be the wrong one."""
-    axes = [axis for axis in range(-min(one.rank, other.rank), 0) if 1 != one.shape[axis] != other.shape[axis] != 1]
+    axes = clashing_axes(one.shape, other.shape)
     remedy = Remedy()
     for own, model in ((other, one), (one, other)) if len(axes) == 1 else ():
         remedy = remedy.also(*produced(own, axes[0], model.shape[axes[0]]).fixes)
@@ -160,15 +162,13 @@ def _moved_to_fit(one: Operand, other: Operand) -> Remedy | None:
             axis = features_of_size(own, model.shape[place])
             if axis is None or axis == place:
                 continue
-            sizes = list(own.shape)
-            sizes.insert(place, sizes.pop(axis))
-            if broadcast_shape(tuple(sizes), model.shape):
+            if broadcast_shape(with_axis_moved(own.shape, axis, place), model.shape):
                 return blamed(own, moved(own, axis, place), moved(model, place, axis, **_IF_ALL_ELSE_FAILS))
     return None
 
 
 def _same_rank(one: Operand, other: Operand) -> Remedy | None:
-    differing = [axis for axis in range(one.rank) if 1 != one.shape[axis] != other.shape[axis] != 1]
+    differing = [axis for axis in range(one.rank) if sizes_clash(one.shape[axis], other.shape[axis])]
     if remedy := _moved_to_fit(one, other):
         return remedy
     are_swapped = [one.shape[axis] for axis in differing] == [other.shape[axis] for axis in differing[::-1]]
@@ -185,9 +185,9 @@ def _same_rank(one: Operand, other: Operand) -> Remedy | None:
         if remedy := next((remedy for remedy in nearly if remedy and remedy.fixes), None):
             return remedy
     if is_residual and branch.kind == "map" and branch.rank > 2:
-        strides = {-(-a // b) for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)}
+        strides = {ceil_divide(a, b) for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)}
         stride = strides.pop()
-        if not strides and all(-(-a // stride) == b for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)):
+        if not strides and tuple(ceil_divide(side, stride) for side in skip.shape[2:]) == branch.shape[2:]:
             options = f", stride={stride}" * (stride > 1)
             projection = f"nn.Conv{branch.rank - 2}d({skip.shape[1]}, {branch.shape[1]}, 1{options})"
             fix = Candidate(f"pass {skip.text} through {projection} first")
@@ -268,11 +268,7 @@ def lookup(operation: Operation) -> Diagnosis | None:
     are_tensors = isinstance(x, Operand) and isinstance(index, Operand)
     if operation.name.startswith("index_") or not are_tensors or max(index.rank, 1) == max(x.rank, 1):
         return None
-    lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == _without(x.shape, dim)
+    lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == without_axis(x.shape, dim)
     fix = unsqueezed(index, dim) if lacks_that_axis else None
     message = f"{operation.title} needs an index with as many axes as {x}, but receives {index}"
     return Diagnosis("index-rank", message, (x, index), blamed(index, fix), clash=None)
-
-
-def _without(shape: Sizes, axis: int) -> Sizes:
-    return tuple(size for at, size in enumerate(shape) if at != axis % len(shape))

@@ -5,10 +5,14 @@ from typing import Any
 import torch
 
 from ..dims.display import as_tuple
-from .elementwise import boolean_index, broadcast_shape, lookup, same_but_for_ones
+from .elementwise import boolean_index, lookup, same_but_for_ones
 from .fakes import fakes_paused
 from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash
 from .origins import produced
+from .shapes import (
+    broadcast_shape,
+    differing_axes,
+)
 from .trails import blamed, wrong_size
 
 
@@ -59,7 +63,6 @@ def _fitted(value: Operand, part: Sizes) -> Remedy:
         return blamed(value, fix)
     if value.shape[:-1] == part:
         return blamed(value, *produced(value, -1, 1).marked(needs_trial=True).fixes)
-    pairs = zip(value.shape, part, strict=True) if value.rank == len(part) else ()
-    differing = [axis for axis, (size, wanted) in enumerate(pairs) if size != wanted]
+    differing = differing_axes(value.shape, part)
     remedy = wrong_size(value, differing[0], part[differing[0]]) if len(differing) == 1 else None
     return remedy.marked(needs_trial=True) if remedy else blamed(value)

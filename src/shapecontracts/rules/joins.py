@@ -12,6 +12,10 @@ from .facts import Trait, facts_of
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import maker_of, produced_instead
 from .proposals import in_words, moved, unsqueezed, wrapped
+from .shapes import (
+    differing_axes,
+    with_new_axis,
+)
 from .trails import at, blamed, last_change, last_resizing, sized_interpolation, squeezed_batch, wrong_sides
 
 
@@ -29,10 +33,6 @@ def _pieces(operation: Operation) -> tuple[list[Operand], int]:
     return pieces, operation.get(1, "dim", "axis", default=0)
 
 
-def _differing(one: Operand, other: Operand) -> list[int]:
-    return [axis for axis in range(one.rank) if one.shape[axis] != other.shape[axis]]
-
-
 def cat(operation: Operation) -> Diagnosis | None:
     pieces, dim = _pieces(operation)
     pieces = [piece for piece in pieces if piece.shape != (0,)]  # torch skips these
@@ -48,10 +48,10 @@ def cat(operation: Operation) -> Diagnosis | None:
         remedy = proposed(Candidate(title, (Rename(HERE, "stack"),))) if stackable else None
         return Diagnosis("cat-dim", message, (first,), squeezed_batch(first) or remedy, clash=(dim, first.rank - 1))
     dim %= first.rank
-    odd = next((piece for piece in pieces if set(_differing(first, piece)) - {dim}), None)
+    odd = next((piece for piece in pieces if set(differing_axes(first.shape, piece.shape)) - {dim}), None)
     if odd is None:
         return None
-    wrong = [axis for axis in _differing(first, odd) if axis != dim]
+    wrong = [axis for axis in differing_axes(first.shape, odd.shape) if axis != dim]
     message = f"cat along axis {dim} needs the other axes to agree, but {first} and {odd} differ in axis {wrong[0]}"
     return Diagnosis(
         "cat-size",
@@ -66,7 +66,7 @@ def _cat_remedy(pieces: list[Operand], odd: Operand, dim: int, wrong: list[int])
     first = pieces[0]
     if dim == 1 and wrong[0] >= 2 and are_maps(first, odd):
         return _skip_connection(first, odd)
-    everywhere = {axis for piece in pieces for axis in _differing(first, piece)}
+    everywhere = {axis for piece in pieces for axis in differing_axes(first.shape, piece.shape)}
     is_batch = wrong == [0] and (role_of(first.name_at(0)) == "batch" or dim != 0)
     causes = (*last_change(odd), *last_change(first))
     if len(wrong) == 1 and 1 in (first.shape[wrong[0]], odd.shape[wrong[0]]) and (is_batch or len(everywhere) > 1):
@@ -124,7 +124,7 @@ def _same_rank(small: Operand, large: Operand, dim: int | None, joined: int | No
         )
 
     order = sorted(range(large.rank), key=lambda axis: axis != joined)
-    added = [axis for axis in order if fits((*small.shape[:axis], 1, *small.shape[axis:]), large.shape)]
+    added = [axis for axis in order if fits(with_new_axis(small.shape, axis), large.shape)]
     are_samples = small.rank == 2 and large.shape[0] == small.shape[0]
     if are_samples and dim in (1, -1) and large.kind == "map":
         return blamed(large, wrapped(large, "$x.flatten(1)"))
@@ -161,7 +161,7 @@ def stack(operation: Operation) -> Diagnosis | None:
     first = pieces[0]
     if odd.rank != first.rank:
         return _ranks_differ("stack", first, odd, None)
-    axis = _differing(first, odd)[0]
+    axis = differing_axes(first.shape, odd.shape)[0]
     message = f"stack needs {count(len(pieces), 'tensor')} of one shape, but {first} and {odd} differ in axis {axis}"
     remedy = blamed(odd, *_stack_fixes(pieces, odd, dim))
     return Diagnosis("stack-size", message, (first, odd), remedy, clash=first_difference(first.shape, odd.shape))
@@ -169,7 +169,7 @@ def stack(operation: Operation) -> Diagnosis | None:
 
 def _stack_fixes(pieces: list[Operand], odd: Operand, dim: int) -> list[Candidate]:
     first, listed = pieces[0], _list_text(pieces)
-    axis = _differing(first, odd)[0]
+    axis = differing_axes(first.shape, odd.shape)[0]
 
     def instead(code: str, **traits: Any) -> Candidate:
         return Candidate(in_words(code, listed), (ReplaceStep(HERE, code),), **traits)
@@ -185,7 +185,7 @@ def _stack_fixes(pieces: list[Operand], odd: Operand, dim: int) -> list[Candidat
         return [instead(ways[dim])] if dim in ways else []
     if first.rank == 3 and first.shape[0] in (1, 3) and axis > 0:
         return [Candidate("resize, crop or pad the images to one size first")]
-    if len({axis for piece in pieces for axis in _differing(first, piece)}) > 1:
+    if len({axis for piece in pieces for axis in differing_axes(first.shape, piece.shape)}) > 1:
         return []
     widths = [
         *produced_instead(odd, axis, first.shape[axis]).fixes,

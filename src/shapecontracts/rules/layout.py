@@ -10,6 +10,10 @@ from ..dims.notation import Dims
 from ..findings.candidates import Candidate
 from .operation import Operand
 from .proposals import wrapped
+from .shapes import (
+    with_new_axis,
+    without_axis,
+)
 
 _USUAL_CHANNELS = (1, 3, 4)
 _SPATIAL = {3: "L", 4: "HW", 5: "DHW"}
@@ -55,7 +59,7 @@ def _drop_axis(shape: Shape, dims: Dims, fits: Fits) -> Iterator[_Way]:
         return
     results: dict[Shape, int] = {}
     for position, size in enumerate(shape):
-        if size == 1 and fits(smaller := shape[:position] + shape[position + 1 :]):
+        if size == 1 and fits(smaller := without_axis(shape, position)):
             results[smaller] = position  # of neighbouring ones the last, which leaves a batch of 1 alone
     if len(results) > 1 and role_of(dims.titles(len(shape) - 1)[0]) == "batch":
         results = {smaller: position for smaller, position in results.items() if position}
@@ -69,8 +73,8 @@ def _drop_axis(shape: Shape, dims: Dims, fits: Fits) -> Iterator[_Way]:
 def _add_axis(shape: Shape, dims: Dims, fits: Fits) -> Iterator[_Way]:
     titles = dims.titles(len(shape) + 1)
     roles = [role_of(title) for title in titles]
-    fitting = [at for at in range(len(shape) + 1) if fits((*shape[:at], 1, *shape[at:]))]
-    pinned = [at for at in fitting if _is_pinned((*shape[:at], 1, *shape[at:]), at, fits)]
+    fitting = [at for at in range(len(shape) + 1) if fits(with_new_axis(shape, at))]
+    pinned = [at for at in fitting if _is_pinned(with_new_axis(shape, at), at, fits)]
     if pinned:
         yield _Way(f".unsqueeze({pinned[0]})", f"the {titles[pinned[0]] or 'size-1'} axis is missing")
         return

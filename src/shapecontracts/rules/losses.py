@@ -5,11 +5,15 @@ import math
 
 from ..dims.display import as_tuple, count
 from ..findings.candidates import HERE, Candidate, Evidence, Rename, SetArgument, Wrap
-from .elementwise import broadcast_shape, mismatch_remedy, same_but_for_ones
+from .elementwise import mismatch_remedy, same_but_for_ones
 from .facts import BINARY_LOSSES, RESHAPES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import maker_of
 from .proposals import dropped, moved, replaced, squeezed, together, wrapped
+from .shapes import (
+    broadcast_shape,
+    differing_axes,
+)
 from .trails import blamed, cut_short, squeezed_batch, wrong_sides, wrong_size
 
 _USUAL_IGNORE_INDEX = -100
@@ -189,12 +193,8 @@ def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
         return _resample(x, target)
     if x.rank == 2 and target.rank > 2 and x.shape[1] == math.prod(target.shape[1:]):
         return proposed(wrapped(target, "$x.flatten(1)"))
-    differing = [axis for axis, (a, b) in enumerate(zip(x.shape, target.shape, strict=False)) if a != b]
-    if (
-        x.rank == target.rank
-        and len(differing) == 1
-        and (found := wrong_size(x, differing[0], target.shape[differing[0]]))
-    ):
+    differing = differing_axes(x.shape, target.shape)
+    if len(differing) == 1 and (found := wrong_size(x, differing[0], target.shape[differing[0]])):
         return found
     return mismatch_remedy(x, target) if x.rank == target.rank else blamed(x)
 

@@ -14,6 +14,9 @@ from .convolution import wrong_channels, wrong_rank
 from .operation import Diagnosis, Operand, Operation, Remedy, first_difference, proposed
 from .origins import counts_positions, produced_instead
 from .proposals import moved
+from .shapes import (
+    ceil_divide,
+)
 from .trails import STRONG, last_change, squeezed_batch
 
 _RANKS = {"BatchNorm1d": (2, 3), "BatchNorm2d": (4,), "BatchNorm3d": (5,)} | {
@@ -118,7 +121,7 @@ def indivisible(kind: str, arguments: Mapping[str, Any]) -> Diagnosis | None:
             message = f"{kind} cannot split {width_name}={width} evenly into {parts_name}={parts}"
             fixes = [_other_argument(kind, parts_name, nearest, parts, width_name)]
             if width > parts:
-                fixes.append(_other_argument(kind, width_name, -(-width // parts) * parts, width, parts_name))
+                fixes.append(_other_argument(kind, width_name, ceil_divide(width, parts) * parts, width, parts_name))
             return Diagnosis("layer-arguments", message, (), proposed(*fixes), clash=(width, parts))
     return None
 

@@ -13,6 +13,9 @@ from ..dims.display import as_tuple
 from ..findings.candidates import Candidate
 from ..findings.sites import Site
 from .facts import facts_of
+from .shapes import (
+    sizes_clash,
+)
 
 Sizes = tuple[int, ...]
 Names = tuple[str | None, ...]
@@ -202,4 +205,4 @@ def first_difference(one: Sizes, other: Sizes) -> Clash:
 def first_clash(one: Sizes, other: Sizes) -> Clash:
     """The last sizes that keep two shapes from broadcasting."""
     pairs = zip(reversed(one), reversed(other), strict=False)
-    return next(((a, b) for a, b in pairs if 1 != a != b != 1), UNTOLD)
+    return next(((a, b) for a, b in pairs if sizes_clash(a, b)), UNTOLD)

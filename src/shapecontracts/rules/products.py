@@ -6,11 +6,13 @@ from itertools import permutations
 from ..dims.display import axes
 from ..findings.candidates import HERE, Candidate, Code, Evidence, Rename, SetArgument
 from .constructors import rebuilt
-from .elementwise import broadcast_shape
 from .facts import RESHAPES, TRANSPOSES
 from .operation import Cause, Diagnosis, Operand, Operation, Remedy, first_clash, proposed
 from .origins import produced_instead
 from .proposals import moved, replaced, unsqueezed, wrapped
+from .shapes import (
+    broadcast_shape,
+)
 from .trails import at, blamed, last_change, squeezed_batch
 
 _RANKS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}

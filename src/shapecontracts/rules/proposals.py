@@ -8,7 +8,12 @@ from typing import Any
 from ..findings.candidates import Candidate, Cast, ReplaceStep, SetArgument, Wrap
 from ..findings.sites import Site
 from ..findings.source import as_receiver
+from .facts import TRANSPOSES
 from .operation import Operand, Sizes, Step
+from .shapes import (
+    with_axis_moved,
+    with_new_axis,
+)
 
 
 def in_words(code: str, text: str = "x") -> str:
@@ -66,7 +71,7 @@ def squeezed(operand: Operand, axis: int, **traits: Any) -> Candidate:
 def unsqueezed(operand: Operand, axis: int, why: str = "", **traits: Any) -> Candidate:
     """With a new axis of size 1. If the user's own step took it out, that step goes."""
     step, at = operand.last_step, axis % (operand.rank + 1)
-    if step and step.op == "squeeze" and step.before == (*operand.shape[:at], 1, *operand.shape[at:]):
+    if step and step.op == "squeeze" and step.before == with_new_axis(operand.shape, at):
         return dropped(step, **traits)
     return wrapped(operand, f"$x.unsqueeze({axis})", why, **traits)
 
@@ -75,17 +80,14 @@ def move_code(rank: int, source: int, destination: int) -> str:
     """Moves one axis and keeps the order of the others, which a transpose over a longer distance would not."""
     if abs(source - destination) == 1:
         return f"$x.transpose({min(source, destination)}, {max(source, destination)})"
-    order = list(range(rank))
-    order.insert(destination, order.pop(source))
-    return f"$x.permute{tuple(order)}"
+    order = with_axis_moved(tuple(range(rank)), source, destination)
+    return f"$x.permute{order}"
 
 
 def moved(operand: Operand, source: int, destination: int, why: str = "", **traits: Any) -> Candidate:
     """With one axis in another place. If the user's own step took it from there, that step goes."""
     step = operand.last_step
-    if step and step.op in ("transpose", "permute", "t", "T", "mT") and None not in step.axes:
-        order = list(step.axes)
-        order.insert(destination, order.pop(source))
-        if order == list(range(operand.rank)):
+    if step and step.op in TRANSPOSES and None not in step.axes:
+        if with_axis_moved(step.axes, source, destination) == tuple(range(operand.rank)):
             return dropped(step, **traits)
     return wrapped(operand, move_code(operand.rank, source, destination), why, **traits)

@@ -10,6 +10,9 @@ from .facts import TRANSPOSES, Trait, facts_of
 from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, Sizes, proposed
 from .origins import produced_instead
 from .proposals import in_words, squeezed, wrapped
+from .shapes import (
+    ceil_divide,
+)
 from .trails import STRONG, blamed, squeezed_batch, wrong_size
 
 
@@ -106,7 +109,7 @@ def _uneven_heads(x: Operand, parts: tuple[int, ...]) -> Remedy | None:
         Cause(variable=-2, remark=f"the number of heads, {heads}, is set here"),
         Cause(layer, "out_features", remark=f"the width, {width}, is set here"),
     )
-    title = f"make the heads divide the width: {fewer} heads, or a width of {-(-width // heads) * heads}"
+    title = f"make the heads divide the width: {fewer} heads, or a width of {ceil_divide(width, heads) * heads}"
     return proposed(Candidate(title), causes=causes)
 
 

@@ -6,12 +6,16 @@ from itertools import pairwise
 from ..dims.display import as_tuple, role_of
 from ..findings.candidates import HERE, Candidate, ReplaceStep, SetArgument
 from .constructors import built_here, rebuilt
-from .elementwise import broadcast_shape, indexed, kept_axes
+from .elementwise import indexed, kept_axes
 from .facts import REDUCTIONS, RESHAPES
 from .losses import same_shape
 from .operation import Cause, Diagnosis, Kind, Operand, Operation, Sizes, proposed
 from .origins import maker_of
 from .proposals import in_words, move_code, replaced, squeezed, wrapped
+from .shapes import (
+    broadcast_shape,
+    with_axis_moved,
+)
 from .trails import STRONG, blamed, folded_batch
 
 _PICK_A_CLASS = ("argmax", "argmin", "max", "min")
@@ -106,11 +110,10 @@ def channels_moved(before: Sizes, after: Sizes) -> tuple[int, int] | None:
     if len(before) != len(after) or len(before) not in (3, 4) or before[:-3] != after[:-3] or before == after:
         return None
     first, last = len(before) - 3, len(before) - 1
+    _, shorter_side, _ = sorted(before[-3:])
     for source, place in ((first, last), (last, first)):
-        sizes = list(before)
-        sizes.insert(place, sizes.pop(source))
-        sides = sorted(before[-3:])[1:]
-        if tuple(sizes) == after and before[source] in (3, 4) and sides[0] >= _SMALLEST_SIDE:
+        is_image = before[source] in (3, 4) and shorter_side >= _SMALLEST_SIDE
+        if is_image and with_axis_moved(before, source, place) == after:
             return source, place
     return None
 

@@ -8,11 +8,16 @@ from typing import Any
 
 from ..findings.candidates import Candidate, Evidence
 from .constructors import rebuilt
-from .elementwise import broadcast_shape
 from .facts import RECURRENT, REDUCTIONS, facts_of
 from .operation import Clash, Diagnosis, Operand, Operation, Rule, Sizes, Step
 from .origins import maker_of
 from .proposals import moved, squeezed, unsqueezed, with_dim, wrapped
+from .shapes import (
+    broadcast_shape,
+    with_axis_moved,
+    with_new_axis,
+    without_axis,
+)
 
 _MOST_STEPS = 3
 _HIGHEST_RANK = 5
@@ -80,21 +85,19 @@ def _rearrangements(x: Operand, is_strict: bool) -> Iterator[tuple[Sizes, Candid
         return
     for axis in range(x.rank):
         if shape[axis] == 1 and shape[axis + 1 : axis + 2] != (1,):
-            yield shape[:axis] + shape[axis + 1 :], squeezed(x, axis, **_LEFT_OUT)
+            yield without_axis(shape, axis), squeezed(x, axis, **_LEFT_OUT)
     for axis in range(x.rank + 1) if is_strict else ():
         if shape[axis : axis + 1] != (1,):
-            yield (*shape[:axis], 1, *shape[axis:]), unsqueezed(x, axis, **_LEFT_OUT)
+            yield with_new_axis(shape, axis), unsqueezed(x, axis, **_LEFT_OUT)
     is_a_squeeze = x.rank == 3 and 1 in shape[1:]  # which it would only rival
     if x.rank > 2 and not is_a_squeeze:
         yield (shape[0], math.prod(shape[1:])), wrapped(x, "$x.flatten(1)", **_LEFT_OUT)
     # Of two equal sizes, no trial could tell which one is to move.
     for source in (axis for axis in range(x.rank) if is_strict and shape.count(shape[axis]) == 1 and shape[axis] > 1):
         for place in range(x.rank):
-            sizes = list(shape)
-            sizes.insert(place, sizes.pop(source))
             is_repeat = place == source - 1 and shape.count(shape[place]) == 1
             if place != source and not is_repeat:
-                yield tuple(sizes), moved(x, source, place, **_LEFT_OUT)
+                yield with_axis_moved(shape, source, place), moved(x, source, place, **_LEFT_OUT)
 
 
 def _would_fit(rule: Rule, operation: Operation, operand: Operand, shape: Sizes) -> bool:
