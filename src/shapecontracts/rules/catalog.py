@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from . import attention, convolution, elementwise, filling, joins, linear, losses, norms, products, recurrent, reshapes
+from . import attention, convolution, elementwise, indexing, joins, linear, losses, norms, products, recurrent, reshapes
 from .dtypes import float_index, wrong_device, wrong_dtype
 from .facts import REGRESSION_LOSSES, facts_of
 from .operation import Diagnosis, Layer, Operand, Operation, Rule
@@ -29,8 +29,8 @@ RULES: dict[str, Rule] = {
     "ctc_loss": losses.ctc,
     "elementwise": elementwise.elementwise,
     "expansion": elementwise.expansion,
-    "index": filling.indexing,
-    "lookup": filling.by_index,
+    "index": indexing.subscript,
+    "lookup": indexing.lookup,
     "cat": joins.cat,
     "stack": joins.stack,
     "product": products.product,

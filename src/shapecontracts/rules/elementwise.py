@@ -4,12 +4,11 @@ import math
 from itertools import combinations
 from typing import Any
 
-from ..dims.display import as_tuple
-from ..findings.candidates import HERE, Candidate, Evidence, ReplaceStep, SetArgument
+from ..findings.candidates import Candidate, Evidence, SetArgument
 from .facts import REDUCTIONS
-from .operation import Diagnosis, Operand, Operation, Remedy, Step, first_clash, first_difference, proposed
+from .operation import Diagnosis, Operand, Operation, Remedy, Step, first_clash, proposed
 from .origins import features_of_size, maker_of, produced
-from .proposals import first_argument, in_words, moved, squeezed, unsqueezed, wrapped
+from .proposals import first_argument, moved, squeezed, unsqueezed, wrapped
 from .shapes import (
     broadcast_shape,
     ceil_divide,
@@ -17,7 +16,6 @@ from .shapes import (
     sizes_clash,
     with_axis_moved,
     with_new_axis,
-    without_axis,
 )
 from .trails import STRONG, at, blamed, cut_short, last_change, wrong_sides, wrong_size
 
@@ -240,35 +238,3 @@ def _length(x: Operand, axis: int) -> str:
     if x.text.endswith(")") and step and step.op in ("embedding", "linear") and axis < -1:
         return f"{first_argument(x.site, step.before).text}.size({x.rank + axis})"
     return f"{x.text}.size({axis})"
-
-
-def boolean_index(operation: Operation) -> Diagnosis | None:
-    x, index = operation.args[:2]
-    if not isinstance(index, Operand) or str(index.dtype) != "torch.bool" or x.shape[: index.rank] == index.shape:
-        return None
-    message = f"the mask {index} must match the leading axes of {x}, {as_tuple(x.shape[: index.rank])}"
-    fix = None
-    for skipped in range(1, x.rank):
-        if x.shape[skipped : skipped + index.rank] == index.shape:
-            code = f"$x[{':, ' * skipped}{index.text}]"
-            fix = fix or Candidate(in_words(code, x.text), (ReplaceStep(HERE, code),))
-    if index.shape[-1:] == (1,) and x.shape[: index.rank - 1] == index.shape[:-1]:
-        fix = squeezed(index, -1)
-    return Diagnosis(
-        "mask-size",
-        message,
-        (x, index),
-        blamed(index, fix),
-        clash=first_difference(index.shape, x.shape[: index.rank]),
-    )
-
-
-def lookup(operation: Operation) -> Diagnosis | None:
-    x, dim, index = operation.get(0, "input"), operation.get(1, "dim"), operation.get(2, "index")
-    are_tensors = isinstance(x, Operand) and isinstance(index, Operand)
-    if operation.name.startswith("index_") or not are_tensors or max(index.rank, 1) == max(x.rank, 1):
-        return None
-    lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == without_axis(x.shape, dim)
-    fix = unsqueezed(index, dim) if lacks_that_axis else None
-    message = f"{operation.title} needs an index with as many axes as {x}, but receives {index}"
-    return Diagnosis("index-rank", message, (x, index), blamed(index, fix), clash=None)

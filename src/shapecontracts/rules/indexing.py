@@ -1,23 +1,48 @@
-"""What can be written into a part of a tensor: `x[i] = value` and `index_add`."""
+"""What can index a tensor, and what can be written into a part of it."""
 
 from typing import Any
 
 import torch
 
 from ..dims.display import as_tuple
-from .elementwise import boolean_index, lookup, same_but_for_ones
+from ..findings.candidates import HERE, Candidate, ReplaceStep
+from .elementwise import same_but_for_ones
 from .fakes import fakes_paused
-from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash
+from .operation import Diagnosis, Operand, Operation, Remedy, Sizes, first_clash, first_difference
 from .origins import produced
+from .proposals import in_words, squeezed, unsqueezed
 from .shapes import (
     broadcast_shape,
     differing_axes,
+    without_axis,
 )
 from .trails import blamed, wrong_size
 
 
-def indexing(operation: Operation) -> Diagnosis | None:
-    return boolean_index(operation) or (_assignment(operation) if operation.name == "setitem" else None)
+def subscript(operation: Operation) -> Diagnosis | None:
+    """`x[i]` and `x[i] = value`."""
+    return _boolean_index(operation) or (_assignment(operation) if operation.name == "setitem" else None)
+
+
+def _boolean_index(operation: Operation) -> Diagnosis | None:
+    x, index = operation.args[:2]
+    if not isinstance(index, Operand) or str(index.dtype) != "torch.bool" or x.shape[: index.rank] == index.shape:
+        return None
+    message = f"the mask {index} must match the leading axes of {x}, {as_tuple(x.shape[: index.rank])}"
+    fix = None
+    for skipped in range(1, x.rank):
+        if x.shape[skipped : skipped + index.rank] == index.shape:
+            code = f"$x[{':, ' * skipped}{index.text}]"
+            fix = fix or Candidate(in_words(code, x.text), (ReplaceStep(HERE, code),))
+    if index.shape[-1:] == (1,) and x.shape[: index.rank - 1] == index.shape[:-1]:
+        fix = squeezed(index, -1)
+    return Diagnosis(
+        "mask-size",
+        message,
+        (x, index),
+        blamed(index, fix),
+        clash=first_difference(index.shape, x.shape[: index.rank]),
+    )
 
 
 def _assignment(operation: Operation) -> Diagnosis | None:
@@ -44,8 +69,20 @@ def _part(shape: Sizes, index: Any) -> Sizes | None:
             return None
 
 
-def by_index(operation: Operation) -> Diagnosis | None:
-    return _index_add(operation) if operation.name == "index_add" else lookup(operation)
+def lookup(operation: Operation) -> Diagnosis | None:
+    """`gather`, `scatter` and the like."""
+    return _index_add(operation) if operation.name == "index_add" else _index_rank(operation)
+
+
+def _index_rank(operation: Operation) -> Diagnosis | None:
+    x, dim, index = operation.get(0, "input"), operation.get(1, "dim"), operation.get(2, "index")
+    are_tensors = isinstance(x, Operand) and isinstance(index, Operand)
+    if operation.name.startswith("index_") or not are_tensors or max(index.rank, 1) == max(x.rank, 1):
+        return None
+    lacks_that_axis = isinstance(dim, int) and -x.rank <= dim < x.rank and index.shape == without_axis(x.shape, dim)
+    fix = unsqueezed(index, dim) if lacks_that_axis else None
+    message = f"{operation.title} needs an index with as many axes as {x}, but receives {index}"
+    return Diagnosis("index-rank", message, (x, index), blamed(index, fix), clash=None)
 
 
 def _index_add(operation: Operation) -> Diagnosis | None:
