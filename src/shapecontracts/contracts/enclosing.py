@@ -44,7 +44,7 @@ class EnclosingCall:
         call = self.locals.get("_sc_call") or resume(self.plan, values, None)
         states = call.states()
         credited = dict(given)
-        for name, (label, position) in states[0].origins.items() if states else ():
+        for name, origin in states[0].origins.items() if states else ():
             if name in given and given[name] == (states[0].sizes[name], ARGUMENTS):
-                credited[name] = (given[name][0], label if position is None else f"axis {position} of {label}")
+                credited[name] = (given[name][0], origin.text)
         return credited

@@ -52,6 +52,10 @@ class Origin(NamedTuple):
     label: str
     position: int | None = None
 
+    @property
+    def text(self) -> str:
+        return self.label if self.position is None else f"axis {self.position} of {self.label}"
+
 
 Given = Mapping[str, tuple[Any, str]]  # name -> its size and where that came from
 

@@ -26,7 +26,7 @@ def multi_head(operation: Operation) -> Diagnosis | None:
     title = operation.title
     if query.rank not in (2, 3) or not query.rank == key.rank == value.rank:
         layout = f"{'batch seq' if module.batch_first else 'seq batch'} {module.embed_dim}"
-        odd = query if query.rank not in (2, 3) else key if key.rank != query.rank else value
+        odd = next(own for own in (query, key, value) if own.rank not in (2, 3) or own.rank != query.rank)
         is_image = odd.rank == 4 and odd.shape[1] == module.embed_dim and module.batch_first
         remedy = blamed(odd, wrapped(odd, "$x.flatten(2).transpose(1, 2)") if is_image else None)
         return Diagnosis("attention-size", f'{title} expects "{layout}" but receives {odd}', (odd,), remedy, clash=None)
@@ -80,8 +80,8 @@ def _masks(operation: Operation, module: Any, query: Operand, key: Operand, batc
     remedy: Remedy | None = None
     if padding is not None and padding.shape != (batch, sources):
         if padding.shape == (sources, batch):
-            flips = could_be_batch_first
-            remedy = rebuilt(operation.layer, batch_first=True) if flips else proposed(wrapped(padding, "$x.T"))
+            transposed = proposed(wrapped(padding, "$x.T"))
+            remedy = rebuilt(operation.layer, batch_first=True) if could_be_batch_first else transposed
         elif padding.shape == (targets, sources):
             remedy = proposed(Candidate("pass it as the attention mask, not as the padding mask"))
         message = (

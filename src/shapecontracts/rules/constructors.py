@@ -64,7 +64,8 @@ def constructor(module: nn.Module, **changes: Any) -> str:
             arguments.append(repr(value))
         elif value != default:
             arguments.append(f"{name}={value!r}")
-    return f"{'sc.' * type(module).__module__.startswith('shapecontracts')}nn.{cls.__name__}({', '.join(arguments)})"
+    package = "sc.nn" if type(module).__module__.startswith("shapecontracts") else "nn"
+    return f"{package}.{cls.__name__}({', '.join(arguments)})"
 
 
 def enclosing_transformer_layer(layer: Layer) -> nn.Module | None:
@@ -77,9 +78,9 @@ def enclosing_transformer_layer(layer: Layer) -> nn.Module | None:
 def set_argument(layer: Layer, name: str, value: Any, factors: Sizes = ()) -> SetArgument:
     outer = enclosing_transformer_layer(layer)
     if outer is not None:
-        is_width = name in _WIDTHS
-        old = outer.get_submodule("self_attn").embed_dim if is_width else None
-        return SetArgument(layer, "d_model" if is_width else name, 0 if is_width else None, value, old)
+        if name in _WIDTHS:
+            return SetArgument(layer, "d_model", 0, value, old=outer.get_submodule("self_attn").embed_dim)
+        return SetArgument(layer, name, None, value)
     names = list(parameters_of(torch_class(layer.module)))
     is_in_order = name in names[:3] or not isinstance(layer.module, nn.RNNBase)  # an RNN has one more than an LSTM
     position = names.index(name) if name in names and is_in_order else None

@@ -31,4 +31,7 @@ def cast_code(wanted: Sequence[str], is_numpy: bool = False) -> str:
 
 def can_be_padded(shapes: Sequence[Shape]) -> bool:
     """Whether they differ in their length alone."""
-    return all(shapes) and len({tuple(shape[1:]) for shape in shapes}) == 1 < len({shape[0] for shape in shapes})
+    if not all(shapes):
+        return False
+    lengths, item_shapes = {shape[0] for shape in shapes}, {tuple(shape[1:]) for shape in shapes}
+    return len(lengths) > 1 and len(item_shapes) == 1

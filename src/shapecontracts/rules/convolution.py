@@ -20,7 +20,8 @@ _SIDES = {0: "", 1: "length", 2: "h w", 3: "d h w"}
 
 def layout_for(x: Operand, channels: int | None, sides: int) -> list[Candidate]:
     """The rearrangement after which `x` is a batch with these channels first."""
-    dims = parse_dims(f"batch channels{'' if channels is None else f'={channels}'} {_SIDES[sides]}")
+    channel_axis = "channels" if channels is None else f"channels={channels}"
+    dims = parse_dims(f"batch {channel_axis} {_SIDES[sides]}")
     if sides == 1 and x.rank == 3 and x.shape[2] == channels:
         return [moved(x, 2, 1, "the channels go in axis 1, before the length")]
     return layout_fixes(x, dims, lambda shape: len(shape) == sides + 2 and channels in (None, shape[1]))
@@ -88,12 +89,12 @@ def pooling(operation: Operation) -> Diagnosis | None:
 
 
 def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | None:
-    count_ = len(window.kernel)
-    short = [axis for axis in range(-count_, 0) if window.output(axis % count_, x.shape[axis]) < 1]
+    side_count = len(window.kernel)
+    short = [axis for axis in range(-side_count, 0) if window.output(axis % side_count, x.shape[axis]) < 1]
     if not short or window.transposed:
         return None
-    sides = x.shape[-count_:]
-    reach = tuple(map(window.reach, range(count_)))
+    sides = x.shape[-side_count:]
+    reach = tuple(map(window.reach, range(side_count)))
     spread = "" if reach == window.kernel else f" that its dilation spreads over {_by(reach)}"
     has_shrunk = x.last_step is not None and bool(x.last_step.before)
     state = "has shrunk to" if has_shrunk else "is only"
@@ -103,13 +104,11 @@ def _too_small(operation: Operation, x: Operand, window: Window) -> Diagnosis | 
         kernel = tuple(min(k, side + 2 * p) for k, side, p in zip(window.kernel, sides, window.padding, strict=True))
         smaller = rebuilt(operation.layer, kernel_size=kernel).marked(condition="the input has the size that is meant")
         remedy = remedy.also(*smaller.marked(is_guess=not has_shrunk).fixes)
-    needs = [least_input(x, axis, window.least_input(axis, 1)) for axis in short]
-    if all(needs) and needs[0]:
-        start = needs[0][0]
-        clash = start.shape[short[0]], needs[0][1]
-        sizes = " and ".join(
-            f"{need[1]} in axis {x.rank + axis}" for axis, need in zip(short, needs, strict=True) if need
-        )
+    needs = {axis: need for axis in short if (need := least_input(x, axis, window.least_input(axis, 1)))}
+    if len(needs) == len(short):
+        start, least = needs[short[0]]
+        clash = start.shape[short[0]], least
+        sizes = " and ".join(f"{size} in axis {x.rank + axis}" for axis, (_, size) in needs.items())
         variable = 0 if start.op == "stack" else None
         cause = Cause(step=start, variable=variable, remark=f"the input starts as {as_tuple(start.shape)} here")
         remedy = remedy.also(Candidate(f"start from an input with at least {sizes}"), causes=[cause])

@@ -120,7 +120,8 @@ def _message(conflict: Conflict, state: Bindings) -> str:
         actual = as_tuple(claim.shape[start:stop])
         return f"{axis.name} of {claim.label} is {actual}, which {verb} {as_tuple(expected)}, set by {setter}"
 
-    subject = f"axis {start}{f' ({axis.title})' if axis.title else ''} of {claim.label} is {claim.shape[start]}"
+    title = f" ({axis.title})" if axis.title else ""
+    subject = f"axis {start}{title} of {claim.label} is {claim.shape[start]}"
     or_one = " (or 1)" if axis.broadcast else ""
     if axis.name:
         return f"{subject}, but {_setting(axis.name, state)}{or_one}"
@@ -128,9 +129,9 @@ def _message(conflict: Conflict, state: Bindings) -> str:
         return f"{subject}, but must be {expected}{or_one}"
     worked_out = "cannot be worked out" if expected is None else f"is {expected}{or_one}"
     settings = " and ".join(_setting(name, state) for name in axis.needs)
-    return f"{subject}, but {axis.text.lstrip('#')} {worked_out}{f', as {settings}' if settings else ''}"
+    reason = f", as {settings}" if settings else ""
+    return f"{subject}, but {axis.text.lstrip('#')} {worked_out}{reason}"
 
 
 def _setting(name: str, state: Bindings) -> str:
-    label, position = state.origins[name]
-    return f"{label if position is None else f'axis {position} of {label}'} set {named_size(name, state.sizes[name])}"
+    return f"{state.origins[name].text} set {named_size(name, state.sizes[name])}"

@@ -64,11 +64,8 @@ def wrong_dtype(operation: Operation) -> Diagnosis | None:
         return None
     if name in BINARY_LOSSES:
         mixes = name == "binary_cross_entropy" and other.dtype != x.dtype and not _may_mix(x, other)
-        return (
-            _cast(operation, other, x.dtype, "needs a target of its input's dtype")
-            if _is_float(x) and (mixes or not _is_float(other))
-            else None
-        )
+        is_refused = _is_float(x) and (mixes or not _is_float(other))
+        return _cast(operation, other, x.dtype, "needs a target of its input's dtype") if is_refused else None
     return _mixed(operation, x, [o for o in operands if o.is_parameter] if name == "multi_head" else operands[1:3])
 
 

@@ -182,21 +182,27 @@ def _same_rank(one: Operand, other: Operand) -> Remedy | None:
         nearly = [wrong_sides(a, b.shape[2:], f"{b.text}.shape[2:]") for a, b in ((branch, skip), (skip, branch))]
         if remedy := next((remedy for remedy in nearly if remedy and remedy.fixes), None):
             return remedy
-    if is_residual and branch.kind == "map" and branch.rank > 2:
-        strides = {ceil_divide(a, b) for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)}
-        stride = strides.pop()
-        if not strides and tuple(ceil_divide(side, stride) for side in skip.shape[2:]) == branch.shape[2:]:
-            options = f", stride={stride}" * (stride > 1)
-            projection = f"nn.Conv{branch.rank - 2}d({skip.shape[1]}, {branch.shape[1]}, 1{options})"
-            fix = Candidate(f"pass {skip.text} through {projection} first")
-            if stride == 1 and maker_of(branch, 1):
-                return blamed(branch, fix, *produced(branch, 1, skip.shape[1]).marked(needs_trial=True).fixes)
-            return blamed(branch, fix)
+    if is_residual and branch.kind == "map" and branch.rank > 2 and (remedy := _projected_skip(branch, skip)):
+        return remedy
     if is_residual and differing == [one.rank - 1]:
         return wrong_size(branch, one.rank - 1, skip.shape[-1])
     if differing and differing[0] >= 2 and are_maps(one, other):
         return resampled(one, other)
     return None
+
+
+def _projected_skip(branch: Operand, skip: Operand) -> Remedy | None:
+    """A 1 x 1 convolution that gives a residual's skip the shape of its branch, if one stride does that."""
+    strides = {ceil_divide(a, b) for a, b in zip(skip.shape[2:], branch.shape[2:], strict=True)}
+    stride = min(strides)
+    if len(strides) > 1 or tuple(ceil_divide(side, stride) for side in skip.shape[2:]) != branch.shape[2:]:
+        return None
+    options = f", stride={stride}" if stride > 1 else ""
+    projection = f"nn.Conv{branch.rank - 2}d({skip.shape[1]}, {branch.shape[1]}, 1{options})"
+    fix = Candidate(f"pass {skip.text} through {projection} first")
+    if stride == 1 and maker_of(branch, 1):
+        return blamed(branch, fix, *produced(branch, 1, skip.shape[1]).marked(needs_trial=True).fixes)
+    return blamed(branch, fix)
 
 
 def are_maps(one: Operand, other: Operand) -> bool:

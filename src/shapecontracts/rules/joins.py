@@ -113,11 +113,11 @@ def _ranks_differ(name: str, first: Operand, odd: Operand, dim: int | None) -> D
     small, large = sorted((first, odd), key=lambda operand: operand.rank)
     message = f"{name} needs tensors with equally many axes, but {first} has {first.rank} and {odd} has {odd.rank}"
     joined = None if dim is None else dim % large.rank
-    remedy = squeezed_batch(small) or _same_rank(small, large, dim, joined)
+    remedy = squeezed_batch(small) or _rank_remedy(small, large, dim, joined)
     return Diagnosis(f"{name}-rank", message, (first, odd), remedy, clash=None)
 
 
-def _same_rank(small: Operand, large: Operand, dim: int | None, joined: int | None) -> Remedy:
+def _rank_remedy(small: Operand, large: Operand, dim: int | None, joined: int | None) -> Remedy:
     def fits(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
         return len(shape) == len(other) and all(
             a == b or i == joined for i, (a, b) in enumerate(zip(shape, other, strict=True))

@@ -22,9 +22,8 @@ def linear(operation: Operation) -> Diagnosis | None:
     if x.shape[-1] == expected:
         return None
     flat = math.prod(x.shape[1:])
-    if x.rank > 2 and (
-        x.kind == "map" or flat == expected or (x.rank > 3 and not any(step.op == "linear" for step in x.trail))
-    ):
+    looks_like_images = x.kind == "map" or (x.rank > 3 and not any(step.op == "linear" for step in x.trail))
+    if x.rank > 2 and (looks_like_images or flat == expected):
         message = (
             f"{operation.title} expects {count(expected, 'feature')} but receives {as_tuple(x.shape)}, "
             f"which is not flattened: each sample holds {flat}"
@@ -83,9 +82,7 @@ def _resize(operation: Operation, x: Operand, expected: int) -> Remedy:
         return proposed(fix, causes=[at(step, remark), *built_here(operation).causes])
     if expected == 1 and (x.rank == 1 or counts_positions(x, -1)):
         return built_here(operation, unsqueezed(x, x.rank, "one feature for each sample"))
-    if remedy := _unbatched(x, expected) or misplaced_features(x, expected, x.rank - 1):
-        return remedy.also(causes=built_here(operation).causes)
-    if remedy := _one_direction(x, expected):
+    if remedy := _unbatched(x, expected) or misplaced_features(x, expected, x.rank - 1) or _one_direction(x, expected):
         return remedy.also(causes=built_here(operation).causes)
     remedy = resized(operation, flattened_axes(x, -1), in_features=x.shape[-1])
     if step and _flattens_a_sequence(x, step, expected):

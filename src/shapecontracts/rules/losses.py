@@ -186,9 +186,11 @@ def same_shape(operation: Operation) -> Diagnosis | None:
 def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
     if x.rank == 2 and target.shape in (x.shape[:1], (x.shape[0], 1)):
         return _one_target_each(operation, x, target)
-    if x.rank == 3 and x.kind != "map" and target.shape in (x.shape[::2], x.shape[:1] * (x.shape[2] == 1)):
-        code = "$x[:, -1, 0]" if target.rank == 1 else "$x[:, -1]"
-        return blamed(x, wrapped(x, code, condition="the target is for the last step", is_guess=True))
+    if x.rank == 3 and x.kind != "map":
+        batch, _, outputs = x.shape
+        if target.shape in ((batch, outputs), (batch,) if outputs == 1 else ()):
+            code = "$x[:, -1, 0]" if target.rank == 1 else "$x[:, -1]"
+            return blamed(x, wrapped(x, code, condition="the target is for the last step", is_guess=True))
     if x.rank == target.rank > 2 and x.shape[:2] == target.shape[:2] and x.kind == "map":
         return _resample(x, target)
     if x.rank == 2 and target.rank > 2 and x.shape[1] == math.prod(target.shape[1:]):

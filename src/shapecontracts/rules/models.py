@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..dims.display import as_tuple, count
 from ..findings.candidates import Candidate, Cast, Wrap
+from .conversions import dtype_name
 from .convolution import layout_for
 from .operation import UNTOLD, Cause, Clash, Diagnosis, Operand, Operation, Remedy, proposed
 from .proposals import cast, squeezed, unsqueezed, wrapped
@@ -64,7 +65,7 @@ def _wrong_dtype(call: _Call) -> Diagnosis | None:
     if not call.inside.cast or len(named) != 1:
         return None
     name, operand = named[0]
-    message = f"cannot take {name} as {str(operand.dtype).removeprefix('torch.')}"
+    message = f"cannot take {name} as {dtype_name(operand.dtype)}"
     return call.refusal(message, operand, proposed(cast(operand, call.inside.cast)), None)
 
 

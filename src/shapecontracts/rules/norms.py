@@ -28,8 +28,8 @@ def channel_norm(operation: Operation) -> Diagnosis | None:
     """batch_norm and instance_norm."""
     x = operation.get(0, "input")
     module = operation.module
-    statistics = [operand for operand in operation.operands() if operand is not x]
-    channels = module.num_features if module else statistics[0].shape[0] if statistics else None
+    weight_sizes = (operand.shape[0] for operand in operation.operands() if operand is not x)
+    channels = module.num_features if module else next(weight_sizes, None)
     kind = torch_class(module).__name__ if module else ""
     ranks = _RANKS.get(kind, range(2, 99))
     if x.rank not in ranks:
@@ -39,8 +39,8 @@ def channel_norm(operation: Operation) -> Diagnosis | None:
         return wrong_rank(operation, "norm-rank", channels, x.rank - 1)
     if channels and not is_one_sample and x.shape[1] != channels:
         return wrong_channels(operation, "norm-size", channels, "num_features")
-    training = module.training if module else operation.get(5, "training", default=False)
-    if operation.name == "batch_norm" and training and math.prod(x.shape) == x.shape[1]:
+    is_training = module.training if module else operation.get(5, "training", default=False)
+    if operation.name == "batch_norm" and is_training and math.prod(x.shape) == x.shape[1]:
         message = f"{operation.title} is training and receives {as_tuple(x.shape)}, only one value for each channel"
         inference = Candidate("model.eval()", condition="this is inference")
         training = Candidate("a batch of 2 or more (DataLoader(..., drop_last=True))", condition="this is training")

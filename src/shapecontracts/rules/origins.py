@@ -10,6 +10,12 @@ from .facts import CONVOLUTIONS, RECURRENT, RESHAPES, facts_of
 from .operation import Operand, Remedy, Sizes, Step
 
 _MAKE_LAST_AXIS = frozenset({"linear", "embedding", "one_hot", *RECURRENT})
+_WIDTHS: tuple[tuple[type, str], ...] = (
+    (nn.Linear, "out_features"),
+    (nn.Embedding, "embedding_dim"),
+    (nn.RNNBase, "hidden_size"),
+    (nn.modules.conv._ConvNd, "out_channels"),
+)
 
 
 def source_axis(step: Step, axis: int) -> int | None:
@@ -85,11 +91,3 @@ def produced(operand: Operand, axis: int, wanted: int) -> Remedy:
 def produced_instead(operand: Operand, axis: int, wanted: int) -> Remedy:
     """The same, for when the layer that takes the tensor can't be the one to change."""
     return Remedy(produced(operand, axis, wanted).marked(evidence=Evidence.WEAK, needs_trial=True).fixes)
-
-
-_WIDTHS: tuple[tuple[type, str], ...] = (
-    (nn.Linear, "out_features"),
-    (nn.Embedding, "embedding_dim"),
-    (nn.RNNBase, "hidden_size"),
-    (nn.modules.conv._ConvNd, "out_channels"),
-)

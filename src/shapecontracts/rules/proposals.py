@@ -54,9 +54,8 @@ def dropped(step: Step, **traits: Any) -> Candidate:
 def with_dim(step: Step, dim: Any, title: str = "", **traits: Any) -> Candidate:
     """For a step whose `dim` comes right after its tensor, after its list of them, or after a count."""
     takes_a_list = step.op in ("cat", "stack")
-    change = SetArgument(
-        step, "dim", 1 if takes_a_list or step.op in ("topk", "chunk") else 0, dim, follows_tensor=not takes_a_list
-    )
+    position = 1 if takes_a_list or step.op in ("topk", "chunk") else 0
+    change = SetArgument(step, "dim", position, dim, follows_tensor=not takes_a_list)
     return Candidate(title or f"{step.op}(..., dim={dim})", (change,), **traits)
 
 

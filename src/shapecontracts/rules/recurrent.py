@@ -24,8 +24,9 @@ def recurrent(operation: Operation) -> Diagnosis | None:
         return None
     rank = 2 if isinstance(module, nn.RNNCellBase) else 3
     if x.rank not in (rank - 1, rank):
-        layout = "batch" if rank == 2 else "batch seq" if module.batch_first else "seq batch"
-        message = f'{operation.title} expects "{layout} {module.input_size}" but receives {as_tuple(x.shape)}'
+        message = (
+            f'{operation.title} expects "{_leading_names(module)} {module.input_size}" but receives {as_tuple(x.shape)}'
+        )
         stray = [axis for axis in range(1, x.rank - 1) if x.shape[axis] == 1]
         fits = stray and x.rank == rank + 1 and x.shape[-1] == module.input_size
         return Diagnosis(
@@ -48,6 +49,12 @@ def recurrent(operation: Operation) -> Diagnosis | None:
             clash=(x.shape[-1], module.input_size),
         )
     return None if state is None else _state(operation, module, x, state)
+
+
+def _leading_names(module: nn.RNNBase | nn.RNNCellBase) -> str:
+    if isinstance(module, nn.RNNCellBase):
+        return "batch"
+    return "batch seq" if module.batch_first else "seq batch"
 
 
 def _input_remedy(operation: Operation, x: Operand, size: int, rank: int) -> Remedy:
@@ -82,7 +89,8 @@ def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnos
         message = f"{operation.title} takes its state as {wants}"
         return Diagnosis("rnn-state", message, (x,), built_here(operation, Candidate(fix)), clash=None)
     for index, part in enumerate(state if is_pair else [state]):
-        width = (0 if index else getattr(module, "proj_size", 0)) or module.hidden_size
+        is_projected = index == 0 and getattr(module, "proj_size", 0)  # an LSTM projects h, but not c
+        width = module.proj_size if is_projected else module.hidden_size
         expected = (*_leading_sizes(module, x), width)
         if part.shape != expected:
             message = f"{operation.title} expects a state of {as_tuple(expected)} but receives {as_tuple(part.shape)}"
@@ -101,8 +109,10 @@ def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnos
 def _leading_sizes(module: Any, x: Operand) -> Sizes:
     if isinstance(module, nn.RNNCellBase):
         return x.shape[:-1]
-    rows = module.num_layers * (1 + module.bidirectional)
-    return (rows, x.shape[0 if module.batch_first else 1]) if x.rank == 3 else (rows,)
+    directions = 2 if module.bidirectional else 1
+    rows = module.num_layers * directions
+    batch_axis = 0 if module.batch_first else 1
+    return (rows, x.shape[batch_axis]) if x.rank == 3 else (rows,)
 
 
 def _state_remedy(operation: Operation, module: Any, x: Operand, state: Operand, expected: Sizes) -> Remedy:

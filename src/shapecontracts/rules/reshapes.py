@@ -61,7 +61,7 @@ def unflatten(operation: Operation) -> Diagnosis | None:
 def _clash(shape: Sizes, sizes: Sizes) -> Clash:
     """The element counts, without the axes that are kept as they are."""
     wanted = [size for size in sizes if size != -1]
-    rest = list(shape[sizes[:1] == (-1,) :])
+    rest = list(shape[1:] if sizes[:1] == (-1,) else shape)
     for size in shape:
         if size in rest and size in wanted:
             rest.remove(size)
@@ -122,7 +122,7 @@ def missing_axis(operation: Operation) -> Diagnosis | None:
     takes_dims = Trait.TAKES_DIMS in facts_of(operation.name).traits
     given = operation.kwargs.get("dim", operation.args[1:] if takes_dims else ())
     dims = [dim for item in _listed(given) for dim in _listed(item) if _is_whole(dim)]
-    rank = x.rank + (operation.name == "unsqueeze")
+    rank = x.rank + 1 if operation.name == "unsqueeze" else x.rank
     if operation.name == "permute" and len(dims) != rank:
         message = f"permute is given {axes(len(dims))}, but {x} has {rank}"
         clash = None

@@ -44,14 +44,17 @@ def batch_against_itself(operation: Operation) -> Diagnosis | None:
     one, other = operation.operands()[:2]
     small, large = sorted((one, other), key=lambda operand: operand.rank)
     extra, grown = large.rank - small.rank, broadcast_shape(one.shape, other.shape)
-    if not small.rank or not extra or grown is None or not small.shape[0] == large.shape[0] > 1 == large.shape[extra]:
+    if not small.rank or not extra or grown is None:
+        return None
+    starts_with_batch = small.shape[0] == large.shape[0] > 1
+    if not starts_with_batch or large.shape[extra] != 1:
         return None
     if small.descends_from(large):  # one tensor against itself
         return None
-    made_by = [operand.last_step.op if operand.last_step else "" for operand in (small, large)]
-    if operation.name in ("eq", "ne") and made_by[1] in _PICK_A_CLASS and made_by[0] not in _PICK_A_CLASS:
+    small_op, large_op = (operand.last_step.op if operand.last_step else "" for operand in (small, large))
+    if operation.name in ("eq", "ne") and large_op in _PICK_A_CLASS and small_op not in _PICK_A_CLASS:
         fixes = _without_kept_axis(large) if large.shape == (small.shape[0], 1, *small.shape[1:]) else []
-    elif operation.name in _WEIGH and made_by[0] in REDUCTIONS and small.rank == 1 and large.shape[1:] == (1,) * extra:
+    elif operation.name in _WEIGH and small_op in REDUCTIONS and small.rank == 1 and large.shape[1:] == (1,) * extra:
         if extra < 2:  # a column and a row make an outer product
             return None
         fixes = [wrapped(large, "$x.flatten()")]
@@ -167,7 +170,7 @@ def batch_as_time(operation: Operation) -> Diagnosis | None:
     x, module = operation.get(0, "input", "query"), operation.module
     if not isinstance(x, Operand) or x.rank not in (2, 3) or module is None:
         return None
-    axis = int(module.batch_first and x.rank == 3)
+    axis = 1 if module.batch_first and x.rank == 3 else 0
     if role_of(x.name_at(axis)) != "batch" or x.shape[axis] < 2:
         return None
     message = f"{operation.title} takes axis {axis} as the sequence, but that is the {x.name_at(axis)} axis of {x}"

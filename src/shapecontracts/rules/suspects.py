@@ -34,11 +34,12 @@ def with_suspects(rule: Rule, operation: Operation, diagnosis: Diagnosis) -> lis
         return candidates
     for operand in diagnosis.shown:
         candidates += earlier_steps(operand, diagnosis.clash)
-    is_strict = facts_of(operation.name).family not in _LAX
-    for operand in diagnosis.shown if facts_of(operation.name).family else ():
-        for shape, candidate in (
-            _rearrangements(operand, is_strict) if operand.site and not operand.is_parameter else ()
-        ):
+    family = facts_of(operation.name).family
+    if not family:
+        return candidates
+    editable = [operand for operand in diagnosis.shown if operand.site and not operand.is_parameter]
+    for operand in editable:
+        for shape, candidate in _rearrangements(operand, is_strict=family not in _LAX):
             if _would_fit(rule, operation, operand, shape):
                 candidates.append(candidate)
     return candidates

@@ -38,7 +38,7 @@ def squeezed_batch(operand: Operand) -> Remedy | None:
     for step in reversed(operand.trail):
         if step.op == "unsqueeze" or len(step.shape) > operand.rank:
             return None
-        batch = int(step.before_kind == "state" and len(step.before) == 3)
+        batch = 1 if step.before_kind == "state" and len(step.before) == 3 else 0
         if step.op != "squeeze" or step.layer or step.before[batch] != 1 or step.settings not in (None, batch):
             continue
         others = tuple(axis for axis, size in enumerate(step.before) if size == 1 and axis != batch)

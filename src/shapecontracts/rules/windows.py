@@ -18,26 +18,32 @@ class Window(NamedTuple):
     def reach(self, axis: int) -> int:
         return self.dilation[axis] * (self.kernel[axis] - 1) + 1
 
+    def overhang(self, axis: int) -> int:
+        """How far the last window may reach beyond the padded input."""
+        return self.stride[axis] - 1 if self.ceil else 0
+
     def output(self, axis: int, size: int) -> int:
         stride, padding = self.stride[axis], self.padding[axis]
         if self.transposed:
             return (size - 1) * stride - 2 * padding + self.reach(axis) + self.output_padding[axis]
-        return (size + 2 * padding - self.reach(axis) + self.ceil * (stride - 1)) // stride + 1
+        return (size + 2 * padding - self.reach(axis) + self.overhang(axis)) // stride + 1
 
     def least_input(self, axis: int, output: int) -> int:
         stride = self.stride[axis]
-        return max(1, (output - 1) * stride + self.reach(axis) - 2 * self.padding[axis] - self.ceil * (stride - 1))
+        return max(1, (output - 1) * stride + self.reach(axis) - 2 * self.padding[axis] - self.overhang(axis))
 
 
 def window_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Window:
     """Reads a call's settings. A convolution's weight only needs a `shape`."""
-    count = facts_of(name).sides
-    if name in CONVOLUTIONS:
-        transposed = Trait.TRANSPOSED in facts_of(name).traits
-        order = ["weight", "bias", "stride", "padding", *["output_padding", "groups"] * transposed, "dilation"]
+    count, transposed = facts_of(name).sides, Trait.TRANSPOSED in facts_of(name).traits
+    if transposed:
+        order = ["weight", "bias", "stride", "padding", "output_padding", "groups", "dilation"]
+    elif name in CONVOLUTIONS:
+        order = ["weight", "bias", "stride", "padding", "dilation"]
+    elif name.startswith("max"):
+        order = ["kernel_size", "stride", "padding", "dilation", "ceil_mode"]
     else:
-        transposed = False
-        order = ["kernel_size", "stride", "padding", *["dilation"] * name.startswith("max"), "ceil_mode"]
+        order = ["kernel_size", "stride", "padding", "ceil_mode"]
     given = dict(zip(order, args[1:], strict=False)) | kwargs
 
     def each(value: Any) -> Sizes:
