@@ -84,7 +84,8 @@ class _Writer(CheckWriter):
         if not axis.needs:
             super()._compare(axis, size)
             return
-        with self._block(f"if {' and '.join(f'{self.variables[name]} is not None' for name in axis.needs)}:"):
+        are_known = " and ".join(f"{self.variables[name]} is not None" for name in axis.needs)
+        with self._block(f"if {are_known}:"):
             super()._compare(axis, size)
 
 

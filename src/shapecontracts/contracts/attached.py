@@ -103,8 +103,8 @@ class AttachedContract(_Hook, Halves):
         parameters = {"self": Parameter("self", Parameter.POSITIONAL_ONLY)}
         for name, kind, default in description["parameters"]:
             # Every parameter gets a default, as some of torch's tools call hooks without the keywords.
-            is_gathering = kind.startswith("VAR_")
-            value = Parameter.empty if is_gathering else default[0] if default else ABSENT
+            stored = default[0] if default else ABSENT
+            value = Parameter.empty if kind.startswith("VAR_") else stored
             parameters[name] = Parameter(name, getattr(Parameter, kind), default=value)
         options = Options(parse_signature(description["signature"]), description["sizes"], description["same_device"])
         try:

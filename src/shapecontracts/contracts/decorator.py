@@ -23,6 +23,8 @@ from .wrapper import MARK, Wrapping, is_generator
 
 T = TypeVar("T")
 
+_DESCRIPTORS = (staticmethod, classmethod, property, functools.cached_property)
+
 
 @overload
 def contract(
@@ -121,9 +123,7 @@ def _apply_to_class(cls: type, options: Options) -> type:
     elif cls.__init__ is object.__init__:  # type: ignore[misc]
         _refuse_undecorated_fields(cls)
     for name, member in members.items():
-        if inspect.isfunction(member) or isinstance(
-            member, staticmethod | classmethod | property | functools.cached_property
-        ):
+        if inspect.isfunction(member) or isinstance(member, _DESCRIPTORS):
             chosen = for_constructor if name in ("__init__", "__new__") else for_methods
             changed[name] = apply(member, options if name == "forward" and options.signature else chosen, cls)
     _set_members(cls, changed)  # last, so that an error leaves the class as it was
@@ -145,8 +145,10 @@ def _checked_constructor(cls: type, options: Options) -> dict[str, Any]:
 
 
 def _generated_constructor(cls: type) -> str | None:
-    name = "__new__" if is_named_tuple(cls) else "__init__" if dataclasses.is_dataclass(cls) else None
-    code = _code_of(getattr(cls, name)) if name in vars(cls) and name else None
+    if not (is_named_tuple(cls) or dataclasses.is_dataclass(cls)):
+        return None
+    name = "__new__" if is_named_tuple(cls) else "__init__"
+    code = _code_of(getattr(cls, name)) if name in vars(cls) else None
     return name if code and code.co_filename == "<string>" else None
 
 
@@ -191,9 +193,8 @@ class _Definition:
         self.options = options
         self.owner = owner
         self.code = None if fields else _code_of(function)
-        qualname = (
-            owner.__qualname__ if fields and owner else getattr(function, "__qualname__", type(function).__name__)
-        )
+        definition = owner if fields and owner else function  # a generated constructor goes by its class
+        qualname = getattr(definition, "__qualname__", type(definition).__name__)
         self.title = qualname.rpartition("<locals>.")[2]
         try:
             signature = inspect.signature(function)
@@ -202,13 +203,11 @@ class _Definition:
         self.parameters = signature.parameters
         self.uses_expect = _uses_expect(function)
 
-        self.scope = Scope.of_function(owner if fields and owner else function, owner)
+        self.scope = Scope.of_function(definition, owner)
         written = {name: (p.annotation, self.scope) for name, p in self.parameters.items()}
         if fields:
             written = {name: (hint, self.scope.for_class(by)) for name, (hint, by) in fields.items() if name in written}
-        elif _kind(function) == _kind(
-            inspect.unwrap(function)
-        ):  # else, as under contextmanager, it returns another thing
+        elif _keeps_its_kind(function):
             written["return"] = (signature.return_annotation, self.scope)
         self.written = {name: entry for name, entry in written.items() if entry[0] is not Parameter.empty}
 
@@ -280,5 +279,7 @@ class _Definition:
         warn(finding_at(place, "unchecked", f"{subject} is not checked: {headline}", details=details))
 
 
-def _kind(function: object) -> tuple[bool, bool]:
-    return inspect.iscoroutinefunction(function), is_generator(function)
+def _keeps_its_kind(function: Callable[..., Any]) -> bool:
+    """If not, as under `contextmanager`, it returns another thing than its hint says."""
+    inner = inspect.unwrap(function)
+    return all(is_kind(function) == is_kind(inner) for is_kind in (inspect.iscoroutinefunction, is_generator))

@@ -79,7 +79,8 @@ class CheckWriter:
     def sizes(self) -> str:
         """A tuple of what the arguments bound, in the order of the plan's names."""
         known = self.bound | self.maybe_bound
-        return f"({''.join(f'{self.variables[name] if name in known else None}, ' for name in self.plan.names)})"
+        items = [self.variables[name] if name in known else "None" for name in self.plan.names]
+        return "(" + "".join(f"{item}, " for item in items) + ")"
 
     def result(self) -> list[str]:
         if self.traced and not CAN_COMPILE_CHECKS:
@@ -236,12 +237,18 @@ class CheckWriter:
         for field in node.fields:
             name, part = self._constant(field.name), self._temporary()
             by_key, by_attribute = f"{value}.get({name}, {absent})", f"_sc_getattr({value}, {name}, {absent})"
-            either = f"{by_key} if _sc_isinstance({value}, {mapping}) else {by_attribute}"
-            self._write(f"{part} = {either if node.by_key is None else by_key if node.by_key else by_attribute}")
-            skips = [f"{part} is not {absent}"] * field.may_be_absent + [f"{part} is not None"] * field.may_be_none
-            if not field.may_be_absent:
+            if node.by_key is None:
+                self._write(f"{part} = {by_key} if _sc_isinstance({value}, {mapping}) else {by_attribute}")
+            else:
+                self._write(f"{part} = {by_key if node.by_key else by_attribute}")
+            conditions = []
+            if field.may_be_absent:
+                conditions.append(f"{part} is not {absent}")
+            else:
                 self._miss_if(f"{part} is {absent}")
-            with self._block(f"if {' and '.join(skips)}:") if skips else contextlib.nullcontext():
+            if field.may_be_none:
+                conditions.append(f"{part} is not None")
+            with self._block(f"if {' and '.join(conditions)}:") if conditions else contextlib.nullcontext():
                 self._check(field.node, part)
 
     def _has_dtype(self, node: Array, value: str) -> str:
@@ -280,7 +287,7 @@ class CheckWriter:
         if self.traced:
             rank = f"!= {len(targets)}" if dims.variadic_at is None else f"< {len(targets) - 1}"
             self._miss_if(f"_sc_len({value}.shape) {rank}")
-        starred = [f"{'*' * axis.variadic}{target}" for axis, target in zip(dims.axes, targets, strict=True)]
+        starred = [f"*{target}" if axis.variadic else target for axis, target in zip(dims.axes, targets, strict=True)]
         self._write(f"[{', '.join(starred)}] = {value}.shape")
         for axis, size in to_compare:
             if axis.expr is not None and not self.depth:
@@ -326,6 +333,7 @@ class CheckWriter:
         if expr.op == "number":
             return self._constant(expr.leaf)
         if expr.op == "name" and in_braces:
+            # The parameter's own name, so that no text of a dim string enters the source.
             return self.plan.parameters[self.plan.parameters.index(expr.leaf)]
         if expr.op == "name":
             if expr.leaf not in self.bound:

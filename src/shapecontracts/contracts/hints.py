@@ -148,7 +148,9 @@ class HintReader:
         if isinstance(hint, typing.TypeVar):
             return hint.__bound__ or Any
         if hint is typing.Self:
-            return self.scope.enclosing[-1] if self.scope.enclosing[-1:] not in ([], ["<locals>"]) else Any
+            enclosing = self.scope.enclosing
+            is_in_a_class = bool(enclosing) and enclosing[-1] != "<locals>"
+            return enclosing[-1] if is_in_a_class else Any
         if isinstance(hint, typing.ParamSpecArgs | typing.ParamSpecKwargs) or origin is typing.Unpack:
             return Any
         return type(None) if hint is None else hint

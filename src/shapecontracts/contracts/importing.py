@@ -12,6 +12,7 @@ from ..findings.errors import ContractError, warn
 from ..findings.finding import finding_at
 from ..findings.frames import user_place
 from ..findings.parsing import parse_module
+from ..findings.source import after_docstring
 from .claw import Transform, is_beartypes, transform_of
 from .rewriting import ASSIGNED, DECORATOR, Rewriter
 
@@ -37,14 +38,15 @@ def _enforce(target: Any, shapes_only: bool) -> Any:
 def instrumented(source: bytes, path: str, shapes_only: bool, then: Transform | None = None) -> CodeType:
     """A module's code, with a check on each definition and assignment that may have a shape hint."""
     tree = parse_module(source, path)
-    (rewriter := Rewriter()).visit(tree)
+    rewriter = Rewriter()
+    rewriter.visit(tree)
     enforce = enforce_shapes if shapes_only else enforce_hints
     imports = {
         DECORATOR: f"from {__name__} import {enforce.__name__} as {DECORATOR}",
         ASSIGNED: f"from {__package__}.assignments import assigned as {ASSIGNED}",
     }
     futures = [line for line in tree.body if isinstance(line, ast.ImportFrom) and line.module == "__future__"]
-    position = len(futures) + (ast.get_docstring(tree) is not None)
+    position = after_docstring(tree) + len(futures)
     for helper in sorted(rewriter.needs):
         statement = parse_module(imports[helper]).body[0]
         tree.body.insert(position, ast.increment_lineno(statement, tree.body[position].lineno - 1))

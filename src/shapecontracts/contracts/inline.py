@@ -75,7 +75,8 @@ def _check(tensor: object, text: str, sizes: Mapping[str, Any], caller: FrameTyp
     contract = None if caller is None else _EnclosingCall.around(caller)
     known = {} if contract is None else contract.known()
     # A size that is both stated here and known to the contract must meet both.
-    for given in ({**stated, **known}, {**known, **stated}) if stated and known else (stated or known,):
+    readings = [{**stated, **known}, {**known, **stated}] if stated and known else [stated or known]
+    for given in readings:
         bindings = Bindings(given, may_hold)
         if first_conflict([claim], bindings) is not None:
             return report(_PLAN, None, [claim], contract.traced_to_arguments(given) if contract else given)

@@ -148,7 +148,8 @@ def describe_misfit(misfit: Misfit, written: Operand) -> tuple[str, list[str], l
         return f"{label} is on {actual}, but {expected}", [], [moved]
     shape = shape_of(value)
     shown = _outline(value) if value is not None and rule == "contract-type" else actual
-    details = [f"{label}  declared {expected}  actual {shown}{f' {as_tuple(shape)}' if shape is not None else ''}"]
+    sizes = "" if shape is None else f" {as_tuple(shape)}"
+    details = [f"{label}  declared {expected}  actual {shown}{sizes}"]
     if rule == "contract-dtype":
         is_numpy = value is not None and not isinstance(value, torch.Tensor)
         fixes = [cast(written, cast_code(wanted_dtypes, is_numpy))] if wanted_dtypes and "complex" not in actual else []

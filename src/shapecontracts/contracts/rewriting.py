@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..findings.source import Function, as_receiver, own_nodes
+from ..findings.source import Function, after_docstring, as_receiver, first_line, own_nodes
 from .scope import looks_like_a_shape
 
 DECORATOR = "__shapecontracts__"
@@ -145,8 +145,8 @@ class Rewriter(ast.NodeVisitor):
         self._is_under_contract = outer or "contract" in _decorator_names(node)
         has_fields = any(isinstance(line, ast.AnnAssign) and _may_hold_a_shape(line.annotation) for line in node.body)
         if has_fields and not self._is_under_contract:
-            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-            node.decorator_list.insert(0, self._name(DECORATOR, first))  # outermost, to see what @dataclass makes
+            # Outermost, to see what @dataclass makes.
+            node.decorator_list.insert(0, self._name(DECORATOR, first_line(node)))
         self.generic_visit(node)
         self._is_under_contract = outer
 
@@ -189,7 +189,7 @@ class Rewriter(ast.NodeVisitor):
             call = ast.Call(self._name(ASSIGNED, statement.value.lineno), arguments, [])
             statement.value = ast.fix_missing_locations(ast.copy_location(call, statement.value))
         if shares:
-            start = 0 if ast.get_docstring(scope) is None else 1
+            start = after_docstring(scope)
             opening = ast.Assign([ast.Name(_BOUND, ast.Store())], ast.Dict([], []))
             scope.body.insert(start, ast.fix_missing_locations(ast.copy_location(opening, scope.body[start])))
 

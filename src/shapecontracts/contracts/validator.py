@@ -50,7 +50,8 @@ def validator_of(dims: Dims, dtypes: Dtypes | None) -> Any:
         return dims.text == "..." or Bindings({}, may_hold).bind(Claim("", alone, sizes, {})) is None
 
     # beartype tells validators apart by their text alone.
-    fits.__name__ = fits.__qualname__ = f"shape({dims.text!r}{f', {dtypes.title}' if dtypes else ''})"
+    arguments = f"{dims.text!r}, {dtypes.title}" if dtypes else repr(dims.text)
+    fits.__name__ = fits.__qualname__ = f"shape({arguments})"
     validator = Is[fits]
     _declared[id(validator)] = dims, dtypes
     return validator

@@ -28,6 +28,7 @@ from .tracing import (
 )
 
 MARK = "__shapecontract__"
+_ANY_ARGUMENTS = "*_sc_args, **_sc_kwargs"
 
 # The general path is called from here, and the error raised here, so that a traceback shows one frame of ours.
 _CHECKED = """\
@@ -151,11 +152,12 @@ class Wrapping:
         # Another decorator must see the call exactly as it was made: no defaults filled in, no keywords moved.
         self._is_opaque = not isinstance(function, types.FunctionType) or hasattr(function, "__wrapped__")
         lists = parameter_lists(parameters)
-        declared, passed = ("*_sc_args, **_sc_kwargs",) * 2 if self._is_opaque else lists[:2]
+        declared = _ANY_ARGUMENTS if self._is_opaque else lists.declared
+        passed = _ANY_ARGUMENTS if self._is_opaque else lists.passed
         is_coroutine = inspect.iscoroutinefunction(function)
-        await_ = "await " * is_coroutine
+        await_ = "await " if is_coroutine else ""
         self._parts = {
-            "async_": "async " * (is_coroutine or inspect.isasyncgenfunction(function)),
+            "async_": "async " if is_coroutine or inspect.isasyncgenfunction(function) else "",
             "await_": await_,
             "declared": declared,
             "passed": passed,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..findings.parsing import expression_in
 
 MAX_DEPTH = 32
+DEPTH_CHANGE = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _MAX_POWER_BITS = 256
 
 
@@ -68,7 +69,7 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 def parse_expression(text: str) -> Expr:
     depth = 0
     for character in text:
-        depth += (character in "([{") - (character in ")]}")
+        depth += DEPTH_CHANGE.get(character, 0)
         if depth > MAX_DEPTH:
             raise Malformed(_TOO_DEEP)
     if "#" in text:

@@ -120,7 +120,8 @@ def _parse_axis(token: str) -> Axis:
         raise Malformed("a name is missing; arithmetic takes no spaces ('a*b'), and '...' stands for any axes")
     if body.isidentifier():
         # Python normalises the names inside arithmetic, so plain names must match that form.
-        return axis._replace(name="*" * variadic + unicodedata.normalize("NFKC", body))
+        name = unicodedata.normalize("NFKC", body)
+        return axis._replace(name=f"*{name}" if variadic else name)
     if variadic:
         raise Malformed("'*' goes before a name, not a size or arithmetic")
     if re.fullmatch(r"-[0-9]+", body):

@@ -4,6 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from .expressions import DEPTH_CHANGE
 from .notation import Dims, check_text, malformed, parse_part
 
 _LABEL = re.compile(r"\s*([^\W\d]\w*)\s*:")
@@ -47,7 +48,7 @@ def _parts(text: str, start: int, stop: int) -> tuple[tuple[Part, ...], bool]:
     """The values on one side of the arrow, and whether there was a comma."""
     ranges, depth = [], 0
     for index in range(start, stop):
-        depth += (text[index] in "([{") - (text[index] in ")]}")
+        depth += DEPTH_CHANGE.get(text[index], 0)
         if text[index] == "," and depth == 0:
             ranges.append((start, index))
             start = index + 1

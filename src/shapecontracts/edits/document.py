@@ -8,7 +8,7 @@ from string import Template
 
 from ..findings.finding import Edit
 from ..findings.parsing import parse_quietly
-from ..findings.source import text_of
+from ..findings.source import after_docstring, text_of
 
 Position = tuple[int, int]
 _MODULES = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}
@@ -122,7 +122,7 @@ class Document:
 
     def _importing(self, statement: str) -> Edit:
         """After the imports that open the file, or else before its first statement."""
-        body = self.tree.body[ast.get_docstring(self.tree) is not None :]
+        body = self.tree.body[after_docstring(self.tree) :]
         first_other = next(at for at, node in enumerate(body) if not isinstance(node, ast.Import | ast.ImportFrom))
         if first_other and self.indent(body[first_other]) is not None:
             return self.inserting((self.end(body[first_other - 1])[0] + 1, 0), f"{statement}\n")

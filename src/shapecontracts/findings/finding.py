@@ -134,7 +134,7 @@ def finding_at(
 ) -> Finding:
     """Build a finding, keeping the first two notes that point at a line of their own."""
     place = Place(where.path, where.line)
-    extent = where[2:] if isinstance(where, Span) else (None, None, None)
+    column, end_line, end_column = where[2:] if isinstance(where, Span) else (None, None, None)
     kept: dict[Place, Note] = {}
     for at, text in notes:
         if at is not None and at != place and at.line:
@@ -150,9 +150,9 @@ def finding_at(
         notes=tuple(kept.values())[:2],
         fix=advice,
         fixes=(Fix(advice),) if advice else (),
-        column=extent[0],
-        end_line=extent[1],
-        end_column=extent[2],
+        column=column,
+        end_line=end_line,
+        end_column=end_column,
     )
 
 

@@ -72,6 +72,11 @@ def first_line(node: Function | ast.ClassDef) -> int:
     return min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
 
 
+def after_docstring(scope: Function | ast.Module) -> int:
+    """The index of its first statement that isn't its docstring."""
+    return 0 if ast.get_docstring(scope) is None else 1
+
+
 def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of one scope in source order, without the insides of functions and classes defined in it."""
     for child in ast.iter_child_nodes(scope):
