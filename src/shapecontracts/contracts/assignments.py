@@ -15,21 +15,22 @@ from typing import Any, TypeVar
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.parameter import is_lazy
 
-from ..dims.expressions import leaves
+from ..dims.expressions import names_in_braces
 from ..dims.matching import Given, Span
 from ..dims.notation import Axis
 from ..findings.errors import ContractError, ShapeWarning, is_named_in_a_filter, warn
 from ..findings.faults import guard
-from ..findings.finding import Finding, finding_at
+from ..findings.finding import Finding
 from ..findings.frames import place_of
 from .codegen import Parameter, define, indented
-from .enclosing import ARGUMENTS, MOST_FRAMES_BETWEEN, EnclosingCall, nearest_wrapper, plan_in
+from .enclosing import MOST_FRAMES_BETWEEN, EnclosingCall, nearest_wrapper, plan_in
 from .fastpath import HELPERS, CheckWriter
-from .general import Call, sizes_by_name
+from .general import ARGUMENTS, Call, sizes_by_name
 from .hints import HintReader
 from .modes import state
 from .nodes import Node, arrays_in, has_shape
 from .plan import Options, Plan, make_plan
+from .report import unchecked
 from .rewriting import Assignment
 from .scope import Scope, Unresolved
 from .tracing import is_jit_tracing, never_compiled_alone, with_callees_uncompiled
@@ -207,9 +208,7 @@ class _Line:
         if raised is not None:
             raise raised
         if problem:
-            headline, *details = problem.splitlines()
-            message = f"{subject} is not checked: {headline}"
-            self._warn(finding_at(place_of(frame), "unchecked", message, details=details))
+            self._warn(unchecked(place_of(frame), subject, problem))
         return {}
 
     def _warn(self, finding: Finding) -> None:
@@ -266,7 +265,7 @@ def _as_generated(size: Any) -> Any:
 def _variables_read(node: Node) -> tuple[str, ...]:
     """The `k` of each `{k}`."""
     values = [value for array in arrays_in(node) for value in array.dims.values]
-    return tuple(dict.fromkeys(name.leaf for value in values for name in leaves(value.operands[0], "name")))
+    return tuple(dict.fromkeys(name for value in values for name in names_in_braces(value)))
 
 
 def _variables_in(frame: FrameType, names: Collection[str]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from beartype import BeartypeConf
 
 from ..dims.signature import parse_signature
 from ..findings.errors import ContractError, warn
-from ..findings.finding import NOWHERE, Place, finding_at
+from ..findings.finding import NOWHERE, Place
 from ..findings.source import definition_place
 from .claw import leave_to_contract
 from .hints import HintReader, field_annotations, is_named_tuple
 from .plan import Hinted, Options, Parameter, Plan, describe, has_no_type_check, make_plan, read_hints, turns_checks_off
+from .report import unchecked
 from .scope import Scope
 from .tracing import let_torchscript_see_through
 from .wrapper import MARK, Wrapping, is_generator
@@ -275,8 +276,7 @@ class _Definition:
 
     def _warn_unchecked(self, subject: str, problem: str) -> None:
         place: Place = definition_place(self.code) if self.code else NOWHERE
-        headline, *details = problem.splitlines()
-        warn(finding_at(place, "unchecked", f"{subject} is not checked: {headline}", details=details))
+        warn(unchecked(place, subject, problem))
 
 
 def _keeps_its_kind(function: Callable[..., Any]) -> bool:

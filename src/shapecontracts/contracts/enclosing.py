@@ -5,10 +5,9 @@ from types import FrameType
 from typing import Any
 
 from ..dims.matching import Given
-from .general import resume, sizes_by_name
+from .general import ARGUMENTS, resume, sizes_by_name
 from .plan import Plan
 
-ARGUMENTS = "the arguments"
 MOST_FRAMES_BETWEEN = 12  # comprehensions and other decorators may lie between a function and its wrapper
 
 

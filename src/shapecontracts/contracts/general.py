@@ -33,6 +33,7 @@ from .verdicts import ValidatingWalker
 from .violations import violation_of
 from .walk import Claims, Misfit, Walker
 
+ARGUMENTS = "the arguments"  # where a size came from, if it isn't known which one set it
 _NO_ATTRIBUTE = object()
 
 
@@ -165,7 +166,7 @@ def resume(plan: Plan, values: Sequence[Any], sizes: Sequence[Any] | None) -> Ca
     call.claims, misfit = call._walk(call._declared_arguments())
     if misfit is not None or not any(seen is None or found.sizes == seen for found in call.states()):
         # The function has changed its arguments in place. What counts is how they came in.
-        call.claims, call.given = [], {name: (size, "the arguments") for name, size in (seen or {}).items()}
+        call.claims, call.given = [], {name: (size, ARGUMENTS) for name, size in (seen or {}).items()}
     return call
 
 

@@ -12,8 +12,8 @@ from ..dims.matching import Bindings, Claim, Given, first_conflict
 from ..dims.notation import Dims, parse_dims
 from ..findings.errors import ContractError, ShapeError
 from .decorator import nested_codes
-from .enclosing import ARGUMENTS, MOST_FRAMES_BETWEEN, EnclosingCall, nearest_wrapper, plan_in
-from .general import is_size
+from .enclosing import MOST_FRAMES_BETWEEN, EnclosingCall, nearest_wrapper, plan_in
+from .general import ARGUMENTS, is_size
 from .modes import state
 from .plan import Plan, unbound_reason
 from .report import report

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 from beartype import BeartypeConf, BeartypeStrategy
 
-from ..dims.expressions import leaves
+from ..dims.expressions import names_in_braces
 from ..dims.notation import malformed
 from ..dims.signature import Part, Signature
 from ..findings.errors import ContractError
@@ -252,8 +252,7 @@ def _check_names(plan: Plan, names_may_come_later: bool) -> None:
         for axis in dims.axes:
             start = f" {dims.text} ".index(f" {axis.text} ")
             unbound = [name for name in axis.needs if name in plan.unbound]
-            values = leaves(axis.expr, "value") if axis.expr else ()
-            read = [name.leaf for value in values for name in leaves(value.operands[0], "name")]
+            read = names_in_braces(axis.expr) if axis.expr else []
             if unknown := [name for name in read if name not in plan.parameters]:
                 raise malformed(dims.text, start, start + len(axis.text), f"no parameter is called {unknown[0]}")
             if unbound and not plan.sizes:

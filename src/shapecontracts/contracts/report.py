@@ -88,6 +88,11 @@ def _deliver(finding: Finding, violation: Violation, raises: bool) -> Finding | 
     return None
 
 
+def unchecked(place: Place, subject: str, problem: str) -> Finding:
+    headline, *details = problem.splitlines()
+    return finding_at(place, "unchecked", f"{subject} is not checked: {headline}", details=details)
+
+
 def is_result(label: str, plan: Plan) -> bool:
     root = label.removeprefix("a key of ").partition("[")[0].partition(".")[0]
     return root in (RESULT, YIELDED) and root not in plan.parameters

@@ -135,6 +135,11 @@ def leaves(expr: Expr, op: str) -> Iterator[Expr]:
             yield from leaves(operand, op)
 
 
+def names_in_braces(expr: Expr) -> list[str]:
+    """The `self` and `k` of `{self.width}+{k}`."""
+    return [name.leaf for value in leaves(expr, "value") for name in leaves(value.operands[0], "name")]
+
+
 def evaluate(expr: Expr, names: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
     """Work an expression out. `values` holds what each pair of braces stands for, by its text."""
     if expr.op == "number":
