@@ -8,7 +8,7 @@ from string import Template
 
 from ..findings.finding import Edit
 from ..findings.parsing import parse_quietly
-from ..findings.source import after_docstring, text_of
+from ..findings.source import Function, after_docstring, text_of
 
 Position = tuple[int, int]
 _MODULES = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional"}
@@ -44,6 +44,9 @@ class Document:
 
     def statement(self, node: ast.AST) -> ast.stmt:
         return next(outer for outer in (node, *self.ancestors(node)) if isinstance(outer, ast.stmt))
+
+    def scope(self, node: ast.AST) -> Function | ast.Module:
+        return next(outer for outer in self.ancestors(node) if isinstance(outer, Function | ast.Module))
 
     def start(self, node: ast.AST) -> Position:
         return self._in_characters(*extent(node)[:2])

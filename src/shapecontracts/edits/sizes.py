@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from ..findings.candidates import SetArgument
 from ..findings.parsing import expression_in
@@ -42,8 +42,8 @@ def size_rewrites(path: str, argument: ast.expr, change: SetArgument, ledger: Le
     """A size that varies with the data or with a probe is a subclass of int, and is never written as a number."""
     is_fixed = type(change.value) is int
     numbers = ledger.evaluations(path, argument, change.old) or [_constants(path, argument, change.old)]
-    for number in numbers[-2:][::-1]:
-        goals = list(_goals(_Goal(number, int(change.value), False), _DEEPEST))
+    for number in reversed(numbers[-2:]):
+        goals = list(_goals(_Goal(number, int(change.value), is_indirect=False), _DEEPEST))
         literals = [goal for goal in goals if goal.is_literal and is_fixed]
         if change.is_at_source:
             yield from (goal.rewrite(goal.value) for goal in literals)
@@ -77,9 +77,12 @@ def _constants(path: str, node: ast.expr, value: int) -> Number:
     return Number(path, node, value, (_constants(path, node.left, value // right), _constants(path, node.right, right)))
 
 
+def is_product(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+
+
 def _factor_nodes(node: ast.expr) -> list[ast.expr]:
-    is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
-    return [*_factor_nodes(node.left), *_factor_nodes(node.right)] if is_product else [node]  # type: ignore[attr-defined]
+    return [*_factor_nodes(node.left), *_factor_nodes(node.right)] if is_product(node) else [node]
 
 
 def _goals(goal: _Goal, depth: int) -> Iterator[_Goal]:
@@ -90,7 +93,7 @@ def _goals(goal: _Goal, depth: int) -> Iterator[_Goal]:
     node, parts = goal.number.node, goal.number.parts
     if not isinstance(node, ast.BinOp):
         for part in filter(None, parts):
-            yield from _goals(_Goal(part, goal.value, True), depth - 1)
+            yield from _goals(_Goal(part, goal.value, is_indirect=True), depth - 1)
         return
     for own, other in (parts, parts[::-1]) if len(parts) == 2 else ():
         if own is None or other is None:
@@ -142,8 +145,9 @@ def _product(number: Number, factors: tuple[int, ...]) -> str | None:
 
 
 def _factors_of(number: Number) -> list[Number]:
-    is_product = isinstance(number.node, ast.BinOp) and isinstance(number.node.op, ast.Mult) and all(number.parts)
-    return [factor for part in filter(None, number.parts) for factor in _factors_of(part)] if is_product else [number]
+    if not is_product(number.node) or not all(number.parts):
+        return [number]
+    return [factor for part in filter(None, number.parts) for factor in _factors_of(part)]
 
 
 def _as_factor(text: str) -> str:

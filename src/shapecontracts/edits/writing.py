@@ -12,7 +12,7 @@ from ..findings.sites import Site
 from ..findings.source import Function, own_nodes
 from .document import Document
 from .ledger import Ledger
-from .sizes import size_rewrites
+from .sizes import is_product, size_rewrites
 
 _MOST_WAYS = 5
 _LONGEST_TITLE = 80
@@ -50,14 +50,18 @@ class Writer:
         return [_joined(parts, candidate) for parts in combinations]
 
     def _ways(self, change: Change) -> Iterator[Way]:
-        document = self._document(change.at.path) if isinstance(change.at, Site) else None
-        node = document.own(change.at.node()) if document else None
-        if document is not None and node is not None:
-            yield from self._at(document, node, change)
-        made_at = change.made_at if isinstance(change, Wrap) else None
-        home = self._document(made_at.path) if made_at else None
-        if home and made_at and isinstance(step := home.own(made_at.node()), ast.Call) and isinstance(change, Wrap):
-            yield from _around(home, step, step, change.code)
+        if found := self._expression_at(change.at):
+            yield from self._at(*found, change)
+        if isinstance(change, Wrap) and (found := self._expression_at(change.made_at)):
+            document, step = found
+            if isinstance(step, ast.Call):
+                yield from _around(document, step, step, change.code)
+
+    def _expression_at(self, site: object) -> tuple[Document, ast.expr] | None:
+        if not isinstance(site, Site) or (document := self._document(site.path)) is None:
+            return None
+        node = document.own(site.node())
+        return None if node is None else (document, node)
 
     def _at(self, document: Document, node: ast.expr, change: Change) -> Iterator[Way]:
         match change:
@@ -82,18 +86,7 @@ class Writer:
         written = _argument(document, call, change)
         is_size = type(change.old) is not bool and isinstance(change.old, int) and isinstance(change.value, int)
         if written is not None and is_size:
-            # A variable that was filled out of sight has no better place to be mended.
-            is_opaque = isinstance(written, ast.Name) and not self._ledger.evaluations(
-                document.path, written, change.old
-            )
-            for path, node, text in size_rewrites(document.path, written, change, self._ledger):
-                home = self._document(path)
-                if home is not None and (own := home.own(node)) is not None:
-                    is_constant = own is written and not any(map(str.isalpha, text))
-                    has_names = any(isinstance(part, ast.Name) for part in ast.walk(own))
-                    is_blunt = text.isdigit() and has_names and not is_opaque
-                    way = _rewritten(home, own, home.as_written(text))
-                    yield way._replace(in_place=(change,) if is_constant else (), is_blunt=is_blunt)
+            yield from self._resize(document.path, written, change)
             return
         sizes = change.value if type(change.value) is tuple else [change.value]
         if any(isinstance(size, int) and type(size) not in (int, bool) for size in sizes):  # it varies
@@ -109,6 +102,18 @@ class Writer:
         else:
             return
         yield Way((*imports, edit), _title(document, call, [edit]), (change,))
+
+    def _resize(self, path: str, written: ast.expr, change: SetArgument) -> Iterator[Way]:
+        # A variable that was filled out of sight has no better place to be mended.
+        is_opaque = isinstance(written, ast.Name) and not self._ledger.evaluations(path, written, change.old)
+        for rewrite in size_rewrites(path, written, change, self._ledger):
+            home = self._document(rewrite.path)
+            if home is not None and (own := home.own(rewrite.node)) is not None:
+                is_constant = own is written and not any(map(str.isalpha, rewrite.text))
+                has_names = any(isinstance(part, ast.Name) for part in ast.walk(own))
+                is_blunt = rewrite.text.isdigit() and has_names and not is_opaque
+                way = _rewritten(home, own, home.as_written(rewrite.text))
+                yield way._replace(in_place=(change,) if is_constant else (), is_blunt=is_blunt)
 
 
 def _joined(parts: tuple[Way, ...], candidate: Candidate) -> Way:
@@ -133,13 +138,12 @@ def _title(document: Document, shown: ast.AST, edits: list[Edit]) -> str:
 
 def _rewritten(document: Document, node: ast.expr, text: str) -> Way:
     parent, new = document.parent(node), expression_in(text)
-    if text == "1" and isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Mult):
+    if text == "1" and is_product(parent):
         other = parent.left if node is parent.right else parent.right
         if isinstance(other, _ATOMS) and parent.lineno == parent.end_lineno:
             return _rewritten(document, parent, document.text(other))
     binds_as_tightly = isinstance(parent, ast.BinOp) and isinstance(parent.op, ast.Add | ast.Mult)
-    is_product = isinstance(new, ast.BinOp) and isinstance(new.op, ast.Mult)
-    edit = document.replacing(node, text if binds_as_tightly and is_product else _fitted(document, node, text))
+    edit = document.replacing(node, text if binds_as_tightly and is_product(new) else _fitted(document, node, text))
     shown = next(outer for outer in document.ancestors(node) if isinstance(outer, ast.Call | ast.stmt))
     return Way((edit,), _title(document, shown, [edit]))
 
@@ -188,7 +192,7 @@ def _wrapped(document: Document, node: ast.expr, code: str) -> Iterator[Way]:
 
 def _wrapped_on_entry(document: Document, node: ast.expr, code: str) -> Iterator[Way]:
     """Before the first use of a parameter, as an earlier line may read its sizes."""
-    scope = next(outer for outer in document.ancestors(node) if isinstance(outer, Function | ast.Module))
+    scope = document.scope(node)
     if not isinstance(node, ast.Name) or not isinstance(scope, Function):
         return
     start = document.start(document.statement(node))
@@ -210,7 +214,7 @@ def _reassigned(document: Document, node: ast.Name, code: str) -> Iterator[Way]:
 
 def _assigned(document: Document, name: ast.Name) -> ast.expr | None:
     """The value that the variable was last given, if that is an expression of its own."""
-    scope = next(outer for outer in document.ancestors(name) if isinstance(outer, Function | ast.Module))
+    scope = document.scope(name)
     start = document.start(document.statement(name))
     stores = [
         node
@@ -229,13 +233,20 @@ def _corrected_casts(document: Document, node: ast.expr, code: str) -> Iterator[
                 yield from _around(document, cast, cast.func.value, code)
 
 
+def _receiver_of(document: Document, call: ast.Call) -> ast.expr | None:
+    """The `x` of `x.flatten()`; None for `torch.flatten(x)`."""
+    if isinstance(call.func, ast.Attribute) and not document.is_module(call.func.value):
+        return call.func.value
+    return None
+
+
 def _tensor_of(document: Document, step: ast.expr) -> ast.expr | None:
     if isinstance(step, ast.Subscript | ast.Attribute):
         return step.value
     if not isinstance(step, ast.Call):
         return None
-    if isinstance(step.func, ast.Attribute) and not document.is_module(step.func.value):
-        return step.func.value
+    if receiver := _receiver_of(document, step):
+        return receiver
     return step.args[0] if step.args and not isinstance(step.args[0], ast.Starred) else None
 
 
@@ -280,7 +291,7 @@ def _argument(document: Document, call: ast.Call, change: SetArgument) -> ast.ex
         return keyword.value
     if change.position is None:
         return None
-    is_method = isinstance(call.func, ast.Attribute) and not document.is_module(call.func.value)
+    is_method = _receiver_of(document, call) is not None
     arguments = call.args[1:] if change.follows_tensor and not is_method else call.args
     if not change.name and len(arguments) == 1 and isinstance(arguments[0], ast.Tuple | ast.List):
         arguments = arguments[0].elts  # sizes, as in `zeros((2, 3))`
