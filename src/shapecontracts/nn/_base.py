@@ -45,6 +45,7 @@ class Checked(nn.Module):
             allowed = f"only {self._size_name}" if self._size_name else "none of its arguments, as its input shows none"
             raise ContractError(f"{type(self).__name__} can leave {allowed} open, not {' and '.join(left_open)}")
         if left_open:
+            # torch insists on a size that the groups or heads divide.
             stand_in = arguments.get("groups") or arguments.get("num_groups") or arguments.get("num_heads") or 1
             super().__init__(**self._for_torch(arguments) | {left_open[0]: stand_in, "device": "meta"})
             self._open_arguments = arguments

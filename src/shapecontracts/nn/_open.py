@@ -7,6 +7,11 @@ import torch
 from torch import nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
+_SIZES = frozenset(
+    "in_features in_channels num_features num_channels normalized_shape input_size embed_dim kdim vdim head_dim "
+    "out_features".split()
+)
+
 
 def leave_open(layer: nn.Module, device: torch.device | str | int | None, dtype: torch.dtype | None) -> None:
     for module in layer.modules():
@@ -34,9 +39,3 @@ def adopt(layer: nn.Module, twin: nn.Module) -> None:
                 setattr(module, name, value)
     if isinstance(layer, nn.RNNBase):
         nn.RNNBase.flatten_parameters(layer)
-
-
-_SIZES = frozenset(
-    "in_features in_channels num_features num_channels normalized_shape input_size embed_dim kdim vdim head_dim "
-    "out_features".split()
-)
