@@ -175,6 +175,13 @@ def test_a_warning_comes_each_time_that_its_cell_is_run(cell, line, run):
         assert ("broadcast" in outputs.rest, outputs.error) == (False, {})
 
 
+@pytest.mark.parametrize("category", ["sc.ShapeWarning", "type('Complaint', (Warning,), {})"])
+def test_a_contract_that_only_warns_does_so_in_each_cell(category, run):
+    run(f"import beartype\nconf = beartype.BeartypeConf(violation_type={category})")
+    run("@sc.contract('n, n', conf=conf)\ndef pair(x, y): ...\ndef train(): pair(torch.ones(2), torch.ones(3))")
+    assert [len(run("train()").findings) for _ in range(3)] == [1, 1, 1]
+
+
 def test_a_loop_that_has_settled_is_watched_anew(run):
     run(f"def train(layer):\n    for _ in range(20):\n        layer(torch.ones(2))\n        {SILENT}")
     run("layer = nn.Linear(2, 2)")

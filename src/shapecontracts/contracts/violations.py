@@ -4,21 +4,18 @@ import abc
 import copyreg
 import dataclasses
 import functools
-import warnings
 from typing import Any
 
 from beartype import BeartypeConf
 from beartype.roar import BeartypeCallHintParamViolation, BeartypeCallHintReturnViolation, BeartypeException
 
 from ..findings.drafts import untried
-from ..findings.errors import ShapeError, ShapeWarning, warn
-from ..findings.finding import Finding
+from ..findings.errors import ShapeError, ShapeWarning, warn, warn_at
+from ..findings.finding import Finding, Place
 
 Violation = type[Exception]
 
 _BEARTYPES_DEFAULTS = (BeartypeCallHintParamViolation, BeartypeCallHintReturnViolation)
-_MOST_REMEMBERED = 1000
-_already_shown: dict[Any, Any] = {}
 
 
 class _Blended(abc.ABCMeta):
@@ -67,7 +64,5 @@ def warn_as(violation: Violation, finding: Finding) -> None:
     if violation is ShapeWarning or not issubclass(violation, ShapeWarning):
         warn(finding)
         return
-    if len(_already_shown) > _MOST_REMEMBERED:
-        _already_shown.clear()
     warning = violation(dataclasses.replace(untried(finding), severity="warning"))
-    warnings.warn_explicit(warning, violation, finding.path, finding.line, registry=_already_shown)
+    warn_at(Place(finding.path, finding.line), warning)

@@ -102,6 +102,10 @@ def is_named_in_a_filter() -> bool:
 
 def warn(finding: Finding) -> None:
     """Issue a finding as a ShapeWarning at its own line."""
+    warn_at(Place(finding.path, finding.line), as_warning(finding))
+
+
+def warn_at(place: Place, warning: ShapeWarning) -> None:
     if len(_already_shown) > _MOST_REMEMBERED:  # Python remembers each distinct text, and ours hold sizes
         _already_shown.clear()
-    warnings.warn_explicit(as_warning(finding), ShapeWarning, finding.path, finding.line, registry=_already_shown)
+    warnings.warn_explicit(warning, type(warning), *place, registry=_already_shown)
