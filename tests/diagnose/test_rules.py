@@ -27,6 +27,7 @@ REFUSED = [
     ("xs = [r(5, 2), r(7, 2)]; torch.stack(xs)", "stack-size", "pad_sequence(xs, batch_first=True)"),
     ("xs = [r(8, 2), r(8, 2), r(3, 2)]; torch.stack(xs)", "stack-size", "if they are batches: torch.cat(xs)"),
     ("xs = [r(3, 8, 8), r(3, 9, 7)]; torch.stack(xs)", "stack-size", "resize"),
+    ("xs = [r(2, 3), r(2, 4), r(2)]; torch.stack(xs)", "stack-size", None),
     (
         "s = r(1, 2, 7, 7); up = nn.ConvTranspose2d(2, 2, 2, 2)(F.max_pool2d(s, 2)); torch.cat([up, s], 1)",
         "cat-size",

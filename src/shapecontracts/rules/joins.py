@@ -185,6 +185,8 @@ def _stack_fixes(pieces: list[Operand], odd: Operand, dim: int) -> list[Candidat
         return [instead(ways[dim])] if dim in ways else []
     if first.rank == 3 and first.shape[0] in (1, 3) and axis > 0:
         return [Candidate("resize, crop or pad the images to one size first")]
+    if any(piece.rank != first.rank for piece in pieces):
+        return []
     if len({axis for piece in pieces for axis in differing_axes(first.shape, piece.shape)}) > 1:
         return []
     widths = [
