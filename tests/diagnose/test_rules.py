@@ -10,6 +10,7 @@ from helpers import load
 
 import shapecontracts as sc
 from shapecontracts.diagnose.refusals import attached_finding
+from shapecontracts.findings.errors import findings_so_far
 from shapecontracts.mending.applying import with_edits
 
 PRELUDE = (
@@ -253,6 +254,13 @@ def test_a_diagnosis(program, rule, fix, tmp_path):
 @pytest.mark.parametrize("program", QUIET)
 def test_what_is_rightly_allowed_stays_quiet(program, tmp_path):
     assert run(tmp_path, program) == []
+
+
+def test_a_scalar_target_is_not_taken_for_the_last_steps():
+    """Before any trial, as such advice is shown where none can run."""
+    with pytest.raises(sc.ShapeError) as caught:
+        sc.nn.MSELoss()(torch.ones(2, 3, 4), torch.ones(()))
+    assert findings_so_far(caught.value)[0].fix is None
 
 
 def test_a_finding_spans_its_expression_in_characters(tmp_path):

@@ -188,7 +188,7 @@ def _other_shape(operation: Operation, x: Operand, target: Operand) -> Remedy:
         return _one_target_each(operation, x, target)
     if x.rank == 3 and x.kind != "map":
         batch, _, outputs = x.shape
-        if target.shape in ((batch, outputs), (batch,) if outputs == 1 else ()):
+        if target.shape == (batch, outputs) or (target.shape == (batch,) and outputs == 1):
             code = "$x[:, -1, 0]" if target.rank == 1 else "$x[:, -1]"
             return blamed(x, wrapped(x, code, condition="the target is for the last step", is_guess=True))
     if x.rank == target.rank > 2 and x.shape[:2] == target.shape[:2] and x.kind == "map":
