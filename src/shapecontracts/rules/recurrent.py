@@ -89,7 +89,7 @@ def _state(operation: Operation, module: Any, x: Operand, state: Any) -> Diagnos
         message = f"{operation.title} takes its state as {wants}"
         return Diagnosis("rnn-state", message, (x,), built_here(operation, Candidate(fix)), clash=None)
     for index, part in enumerate(state if is_pair else [state]):
-        is_projected = index == 0 and getattr(module, "proj_size", 0)  # an LSTM projects h, but not c
+        is_projected = index == 0 and getattr(module, "proj_size", 0) > 0  # an LSTM projects h, but not c
         width = module.proj_size if is_projected else module.hidden_size
         expected = (*_leading_sizes(module, x), width)
         if part.shape != expected:

@@ -78,10 +78,8 @@ def wrong_size(operand: Operand, axis: int, wanted: int) -> Remedy | None:
 
 def last_resizing(operand: Operand, first_side: int = 2) -> Step | None:
     """The last step that changed the sides, which are the axes from `first_side` on."""
-    for step in reversed(operand.trail):
-        if step.op != "input" and step.before[first_side:] != step.shape[first_side:]:
-            return step
-    return None
+    resizings = [step for step in operand.trail if step.before[first_side:] != step.shape[first_side:]]
+    return resizings[-1] if resizings and resizings[-1].op != "input" else None
 
 
 def wrong_sides(operand: Operand, wanted: Sizes, spelled: str = "") -> Remedy | None:
