@@ -3,7 +3,7 @@
 import types
 from typing import Any, NamedTuple
 
-from ..rules.facts import ELEMENTWISE, REDUCTIONS
+from ..rules.facts import ELEMENTWISE
 from .naming import NAMING
 
 _SYNONYMS = {
@@ -55,5 +55,5 @@ def _read(func: Any) -> Op:
     name = canonical(name)
     if name in _NATIVE_TWINS and isinstance(func, types.BuiltinFunctionType):
         name = f"torch.{name}"
-    is_step = name in NAMING or name in REDUCTIONS or "_pool" in name
+    is_step = name in NAMING or "_pool" in name
     return Op(name, in_place, is_reflected, name in ELEMENTWISE, is_step, name.startswith("new_"))

@@ -61,9 +61,6 @@ class Records:
         self.unwatched_results: dict[int, Record] = {}  # by id, which is all that a settled step has time to note
         self._has_seen_columns = False
 
-    def clear(self) -> None:
-        self._entries.clear()
-
     def _forget_the_dead(self) -> None:
         while self._dead:
             entry = self._dead.pop()

@@ -5,7 +5,6 @@ import contextlib
 import re
 import sys
 from collections.abc import Callable
-from types import TracebackType
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from torch import nn
 
 from ..findings.errors import ContractError, ShapeError, ShapeWarning, findings_so_far
 from ..findings.finding import Finding
-from ..findings.frames import Owner, outward, owner_of, user_frame
+from ..findings.frames import Owner, outward, owner_of, traceback_of, user_frame
 from ..findings.sites import RunningSite, Site
 from ..rules.catalog import diagnose, layer_operation
 from ..rules.fakes import NEEDS_VALUES, Fakes, fakes_paused
@@ -140,7 +139,7 @@ class Scene:
         return self.refused_in(error, failing_site(error))
 
     def refused_in(self, error: BaseException, site: Site | None) -> Case | None:
-        for frame in (entry.tb_frame for entry in _innermost_first(error)):
+        for frame, _ in reversed(traceback_of(error)):
             if owner_of(frame.f_code.co_filename) is not Owner.MACHINERY:
                 break
             names, home = frame.f_locals, frame.f_globals.get("__name__", "")
@@ -174,18 +173,10 @@ def _refused_pattern(operation: Operation) -> Diagnosis:
     )
 
 
-def _innermost_first(error: BaseException) -> list[TracebackType]:
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    return entries[::-1]
-
-
 def failing_site(error: BaseException) -> Site | None:
-    entries = _innermost_first(error)
-    user = user_frame(entry.tb_frame for entry in entries)
-    return next((RunningSite(entry.tb_frame, entry.tb_lasti) for entry in entries if entry.tb_frame is user), None)
+    innermost_first = traceback_of(error)[::-1]
+    user = user_frame(call.frame for call in innermost_first)
+    return next((RunningSite(*call) for call in innermost_first if call.frame is user), None)
 
 
 def refusal_of(layer: nn.Module, args: tuple[Any, ...]) -> Finding | None:
