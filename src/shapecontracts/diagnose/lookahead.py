@@ -12,6 +12,7 @@ from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import Site
 from ..findings.source import Function, definition_of, tree_of, written_function
 from ..rules.facts import LOSSES, REDUCTIONS, VIEWS
+from .variables import last_name
 
 # Each silent mistake shows at one of these. A broadcast only counts once it is reduced.
 _TELLING = frozenset({*REDUCTIONS, *VIEWS, *LOSSES, "softmax", "log_softmax", "multinomial"})
@@ -90,7 +91,7 @@ def _calls_in(path: str, scope: ast.AST) -> _Calls:
 
 def _definitions(callee: ast.expr, path: str, names: dict[str, object]) -> Iterator[Scope]:
     """Any function of that name in the same file, and what a global or a module's attribute of that name is."""
-    name = getattr(callee, "attr", getattr(callee, "id", ""))
+    name = last_name(callee)
     yield from ((path, function, names) for function in _functions_by_name(tree_of(path)).get(name, ()))
     holder = names.get(getattr(callee.value, "id", "")) if isinstance(callee, ast.Attribute) else None
     value = vars(holder).get(name) if inspect.ismodule(holder) else names.get(name)

@@ -14,10 +14,10 @@ from ..findings.drafts import Draft
 from ..findings.finding import Finding, Note, finding_at
 from ..findings.frames import Stack
 from ..findings.sites import Site
-from ..findings.source import tree_of
 from ..rules.batches import Ragged, cannot_stack, fields_of, in_last_batch, is_image
 from ..rules.images import as_rgb, wrong_means
 from .searching import calls_named, image_opened, only, users_calls, users_site
+from .variables import last_name, nodes_in
 
 _FETCHING, _COLLATING = "torch.utils.data._utils.fetch", "torch.utils.data._utils.collate"
 _SET_THE_SIZE = ("Crop", "Resize")
@@ -111,10 +111,8 @@ def _first_argument(call: Site) -> ast.expr:
 
 def _keeps_ratio(call: Site, size: int) -> bool:
     """Whether it is written with that one number, or with a variable, and has no crop beside it."""
-    written, tree = _first_argument(call), tree_of(call.path)
-    lists = (
-        node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.List) and call.node() in node.elts
-    )
+    written = _first_argument(call)
+    lists = (node for node in nodes_in(call.path) if isinstance(node, ast.List) and call.node() in node.elts)
     is_cropped = any("Crop(" in ast.unparse(step) for steps in lists for step in steps.elts)
     is_that_size = written.value == size if isinstance(written, ast.Constant) else not hasattr(written, "elts")
     return is_that_size and not is_cropped
@@ -151,10 +149,10 @@ def _loader_site(stack: Stack, is_that: Callable[[DataLoader[Any]], bool]) -> Si
 
 def _names_given(call: Site) -> set[str]:
     """The variable, the attribute or the key that takes the call's result."""
-    tree, names = tree_of(call.path), set()
-    for node in ast.walk(tree) if tree else ():
+    names: set[str] = set()
+    for node in nodes_in(call.path):
         if isinstance(node, ast.Assign) and node.value is call.node():
-            names |= {getattr(target, "attr", getattr(target, "id", "")) for target in node.targets}
+            names.update(map(last_name, node.targets))
         elif isinstance(node, ast.Dict) and call.node() in node.values:
             names.add(getattr(node.keys[node.values.index(call.node())], "value", ""))  # type: ignore[arg-type]
     return names

@@ -10,13 +10,12 @@ from ..findings.drafts import Draft, proposing
 from ..findings.finding import NOWHERE, Finding, Place, Severity, columns, finding_at
 from ..findings.parsing import expression_in
 from ..findings.sites import Site
-from ..findings.source import tree_of
 from ..rules.facts import RESHAPES
 from ..rules.operation import Cause, Diagnosis, Operand, Operation, Remedy, Rule, Step
 from ..rules.suspects import with_suspects
 from .builds import built_site, written_argument, written_at
 from .locating import located
-from .variables import origin_of
+from .variables import nodes_in, origin_of
 
 _STEPS_OF_ONE, _STEPS_OF_EACH = 4, 2
 
@@ -107,9 +106,8 @@ def _notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]
         yield from _layer_notes(cause, site)
         return
     if cause.keyword:
-        tree = tree_of(site.path) if site else None
-        keywords = (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, ast.keyword))
-        lines = [node.lineno for node in keywords if node.arg == cause.keyword]
+        nodes = nodes_in(site.path) if site else ()
+        lines = [node.lineno for node in nodes if isinstance(node, ast.keyword) and node.arg == cause.keyword]
         if site and len(lines) == 1:
             yield Place(site.path, lines[0]), cause.remark
         return

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Iterable, Iterator
+from types import CodeType
 
 from ..findings.frames import Owner, Stack, owner_of
 from ..findings.sites import RunningSite, Site
@@ -22,7 +23,7 @@ def users_site(stack: Stack) -> Site | None:
 def calls_named(name: str, stack: Stack, classes: Iterable[type] = ()) -> list[Site]:
     """In the files of the user's frames, and in those that define these classes; else in the last cell that has any."""
     codes = [call.frame.f_code for call in users_calls(stack)]
-    codes += [member.__code__ for cls in classes for member in vars(cls).values() if inspect.isfunction(member)]
+    codes += [code for cls in classes for code in _codes_of_methods(cls)]
     paths = dict.fromkeys(code.co_filename for code in codes if owner_of(code.co_filename) is Owner.USER)
     found = [Site(path, call) for path in paths if (tree := tree_of(path)) for call in calls_of(tree, name)]
     for path, tree in trees_in_sight(codes[0].co_filename) if codes and not found else ():
@@ -31,15 +32,18 @@ def calls_named(name: str, stack: Stack, classes: Iterable[type] = ()) -> list[S
     return found
 
 
+def _codes_of_methods(cls: type) -> list[CodeType]:
+    return [member.__code__ for member in vars(cls).values() if inspect.isfunction(member)]
+
+
 def only(sites: list[Site]) -> Site | None:
     return sites[0] if len(sites) == 1 else None
 
 
 def image_opened(stack: Stack, dataset: object = None) -> Site | None:
     """The one `Image.open(...)` of the dataset's class, or else of the innermost function that has any."""
-    methods = [member.__code__ for member in vars(type(dataset)).values() if inspect.isfunction(member)]
-    groups = [methods, *([call.frame.f_code] for call in reversed(users_calls(stack)))]
-    for codes in groups:
+    running = ([call.frame.f_code] for call in reversed(users_calls(stack)))
+    for codes in (_codes_of_methods(type(dataset)), *running):
         scopes = [(code.co_filename, definition_of(code) or tree_of(code.co_filename)) for code in codes]
         if found := [Site(path, call) for path, scope in scopes if scope for call in _opens(scope)]:
             return only([site for site in found if owner_of(site.path) is Owner.USER])

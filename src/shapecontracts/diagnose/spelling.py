@@ -8,6 +8,7 @@ from ..findings.sites import Site
 from ..findings.source import as_receiver, assigned_to
 from ..rules.facts import LOSSES
 from ..rules.operation import Operand, Operation
+from .variables import last_name
 
 _MODULES = ("torch", "F", "nn", "functional", "linalg", "th", "T")
 _ATTENTION = ("query", "key", "value", "mask", "", "mask")
@@ -51,7 +52,7 @@ def _arguments(node: ast.AST | None, name: str | None) -> dict[int | str, ast.ex
         case ast.AugAssign(target=left, value=right) | ast.Subscript(value=left, slice=right) if name:
             return {0: left, 1: right}
         case ast.Call(func=func, args=args, keywords=keywords) if not any(isinstance(a, ast.Starred) for a in args):
-            called = getattr(func, "attr", getattr(func, "id", "")).strip("_")
+            called = last_name(func).strip("_")
             if name and called not in name and name not in called:
                 return {}
             is_method = name and isinstance(func, ast.Attribute) and not _is_module(func.value)

@@ -16,7 +16,7 @@ from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.frames import Owner, Stack, owner_of, stack_of
 from ..findings.sites import RunningSite, Site
-from ..findings.source import measured_variable, tree_of
+from ..findings.source import measured_variable
 from ..rules import checkpoints
 from ..rules.operation import Operation
 from ..rules.reshapes import unpacked
@@ -30,7 +30,7 @@ from .refusals import attach_finding, attached_finding, is_refusal
 from .reporting import Case, finding_of
 from .searching import users_calls, users_site
 from .settling import SettlingWatcher
-from .variables import argument_of
+from .variables import argument_of, nodes_in
 
 _CLASS_COUNTS = ("num_classes", "num_labels", "vocab_size")
 
@@ -121,8 +121,9 @@ def _unpacking(error: Exception, stack: Stack, records: Records) -> Finding | No
     if not isinstance(error, ValueError) or frame.f_code.co_code[offset] != dis.opmap["UNPACK_SEQUENCE"]:
         return None
     path, line = RunningSite(frame, offset).place()
-    tree = tree_of(path) if owner_of(path) is Owner.USER else None
-    for node in ast.walk(tree) if tree else ():
+    if owner_of(path) is not Owner.USER:
+        return None
+    for node in nodes_in(path):
         if isinstance(node, ast.Assign) and node.lineno == line and (name := measured_variable(node.value)):
             tensor, targets = frame.f_locals.get(name.id, frame.f_globals.get(name.id)), node.targets[0]
             if isinstance(tensor, Tensor) and isinstance(targets, ast.Tuple | ast.List):

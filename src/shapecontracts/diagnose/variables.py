@@ -1,7 +1,7 @@
 """Follows a name in the user's source back to the line that gave it its value."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..findings.finding import Place
 from ..findings.sites import Site
@@ -32,17 +32,28 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.e
     if not isinstance(target, ast.Tuple | ast.List):
         yield target, value
         return
-    values = value.elts if isinstance(value, ast.Tuple) else value.args if _is_call_of(value, "zip") else []  # type: ignore[attr-defined]
+    values: list[ast.expr] = []
+    if isinstance(value, ast.Tuple):
+        values = value.elts
+    elif isinstance(value, ast.Call) and last_name(value.func) == "zip":
+        values = value.args
     for index, part in enumerate(target.elts):
         yield from _paired(part, values[index] if len(values) == len(target.elts) else value)
 
 
-def _is_call_of(node: ast.AST, name: str) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", None)) == name
+def last_name(node: ast.AST) -> str:
+    """The `Linear` of both `Linear` and `nn.Linear`. Empty for any other expression."""
+    return getattr(node, "attr", getattr(node, "id", ""))
+
+
+def nodes_in(path: str) -> Iterable[ast.AST]:
+    """There are none if the file's text is gone or does not parse."""
+    tree = tree_of(path)
+    return ast.walk(tree) if tree else ()
 
 
 def calls_of(scope: ast.AST, name: str) -> list[ast.Call]:
-    return [node for node in ast.walk(scope) if isinstance(node, ast.Call) and _is_call_of(node, name)]
+    return [node for node in ast.walk(scope) if isinstance(node, ast.Call) and last_name(node.func) == name]
 
 
 def argument_of(call: ast.Call, position: int | None, name: str) -> ast.expr | None:
@@ -66,7 +77,7 @@ class _Tracer:
     def first(self, expression: ast.expr, line: int, hops: int) -> tuple[int, str] | None:
         for variable in _variables(expression) if hops else ():
             follow = self._name if isinstance(variable, ast.Name) else self._attribute
-            if found := follow(getattr(variable, "attr", getattr(variable, "id", "")), variable, line, hops - 1):
+            if found := follow(last_name(variable), variable, line, hops - 1):
                 return found
         return None
 

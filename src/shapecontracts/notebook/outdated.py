@@ -6,13 +6,14 @@ import dataclasses
 import inspect
 from collections.abc import Iterator
 
+from ..diagnose.variables import nodes_in
 from ..findings import session
 from ..findings.drafts import UNWATCHED
 from ..findings.finding import Finding, Fix, Note, finding_at, pointed_at, with_fixes
 from ..findings.frames import Call, Stack, traceback_of
 from ..findings.parsing import parse_quietly
 from ..findings.sites import RunningSite
-from ..findings.source import tree_of, written_function
+from ..findings.source import written_function
 from ..static.source import UNREADABLE
 from ..static.unfollowed import Names
 
@@ -74,8 +75,7 @@ def _written(cls: object) -> tuple[str, ast.ClassDef] | None:
         return None
     for method in filter(inspect.isfunction, vars(cls).values()):
         code = written_function(method).__code__
-        tree = tree_of(code.co_filename)
-        for node in ast.walk(tree) if tree else ():
+        for node in nodes_in(code.co_filename):
             if isinstance(node, ast.ClassDef) and node.name == cls.__name__:
                 if node.lineno <= code.co_firstlineno <= (node.end_lineno or node.lineno):
                     return code.co_filename, node
