@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from ..findings.sites import Site
 from ..rules.models import CHANNELS, Inside, cast_code_in, library_model
 from ..rules.operation import Operation
+from .arguments import slots_of
 from .builds import built_site
 from .calls import CallStack
-from .records import Records, slots_of
+from .records import Records
 from .reporting import Case
 from .spelling import spelled
 

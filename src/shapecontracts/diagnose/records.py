@@ -1,18 +1,16 @@
 """What is known of each live tensor: its axes' names and the steps to its shape."""
 
 import weakref
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 
 from ..rules.fakes import is_fake
 from ..rules.operation import Kind, Names, Operand, Sizes, Step
+from .arguments import Slots
 from .modes import no_dispatch_modes
 
 _LONGEST_TRAIL = 24  # a list and not a graph, so that a long loop doesn't build up history
-
-Slots = Mapping[int, tuple[int | str, ...]]  # id of a tensor -> where it stands among a call's arguments
 
 
 class Record(NamedTuple):
@@ -140,13 +138,3 @@ def _values_of(indices: torch.Tensor) -> tuple[int, ...]:
             return tuple(indices.unique().tolist())
     except RuntimeError:  # as on a GPU whose kernel has failed
         return ()
-
-
-def slots_of(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Slots:
-    slots: dict[int, tuple[int | str, ...]] = {}
-    passed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-    for key, value in passed:
-        slots.setdefault(id(value), (key,))
-        for index, item in enumerate(value if type(value) in (list, tuple) else ()):
-            slots.setdefault(id(item), (key, index))
-    return slots

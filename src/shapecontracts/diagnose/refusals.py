@@ -21,12 +21,13 @@ from ..rules.models import UNEXPLAINED
 from ..rules.norms import indivisible
 from ..rules.operation import UNTOLD, Diagnosis, Operation
 from ..rules.trails import blamed, squeezed_batch
+from .arguments import converted, slots_of
 from .calls import CallStack
 from .gates import current_listener
 from .models import in_users_terms
 from .modes import no_modes
 from .operations import Op
-from .records import Records, slots_of
+from .records import Records
 from .reporting import Case
 from .spelling import spelled
 
@@ -205,12 +206,10 @@ def _fails_without_data(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     fakes = Fakes()
 
     def faked(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(faked, value))
         return fakes.like(value) if isinstance(value, torch.Tensor) else value
 
     with fakes_paused():
-        args, kwargs = faked(args), {key: faked(value) for key, value in kwargs.items()}
+        args, kwargs = converted(faked, args, kwargs)
         try:
             with fakes.active(), torch.no_grad():
                 func(*args, **kwargs)

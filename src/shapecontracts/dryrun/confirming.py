@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..diagnose.arguments import converted
 from ..diagnose.modes import no_modes
 from ..diagnose.refusals import attached_finding
 from ..diagnose.watcher import tensors_in
@@ -36,13 +37,12 @@ def is_refused_for_real(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         if sum(tensor.numel() for tensor in tensors) > _MOST_REPLAYED:
             return True
         try:
-            func(*_real(args), **{key: _real(value) for key, value in kwargs.items()})
+            args, kwargs = converted(_real, args, kwargs)
+            func(*args, **kwargs)
         except Exception:
             return True
     return False
 
 
 def _real(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_real, value))
     return torch.zeros(value.shape, dtype=value.dtype, device=value.device) if isinstance(value, Tensor) else value

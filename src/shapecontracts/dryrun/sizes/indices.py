@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...diagnose.arguments import converted
 from ...diagnose.modes import no_modes
 from ...diagnose.operations import Op
 from ...rules.fakes import fakes_paused
@@ -64,24 +65,24 @@ class Indices:
             return
         with fakes_paused(), no_modes(), RealKernels().active():
             with contextlib.suppress(Exception):  # an operand is not known, or the stand-ins for the inputs don't fit
-                if op.name.endswith("_as"):  # the other's values don't matter
-                    value = func(
-                        self._real(args[0]), torch.empty((), dtype=args[1].dtype, device="cpu").expand(args[1].shape)
-                    )
-                else:
-                    value = func(*self._real(args), **{name: self._real(item) for name, item in kwargs.items()})
+                value = self._replayed(op, func, args, kwargs)
                 if not writes:
                     self._known[id(result)] = result, value
                 return
             if writes:
                 self._known.clear()  # any of them may be a view of it
 
+    def _replayed(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op.name.endswith("_as"):  # the other's values don't matter
+            other = torch.empty((), dtype=args[1].dtype, device="cpu").expand(args[1].shape)
+            return func(self._real(args[0]), other)
+        args, kwargs = converted(self._real, args, kwargs)
+        return func(*args, **kwargs)
+
     def _is_index(self, key: object) -> bool:
         return id(key) in self._known and self._known[id(key)][1].dtype in (torch.int32, torch.int64)
 
     def _real(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self._real, value))
         if isinstance(value, torch.device):
             return torch.device("cpu")
         return self._known[id(value)][1] if isinstance(value, Tensor) else value
