@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import dis
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from ..findings.candidates import Candidate
 from ..findings.drafts import UNWATCHED, Draft, proposing, tried
 from ..findings.errors import ContractError, ShapeError, mark_as_late
 from ..findings.faults import guard
-from ..findings.finding import Finding, Place, finding_at
+from ..findings.finding import Finding, Place, Severity, finding_at
 from ..findings.frames import Owner, Stack, owner_of, stack_of
 from ..findings.sites import RunningSite, Site
 from ..findings.source import measured_variable
@@ -66,12 +66,16 @@ def explain_earlier(error: BaseException) -> Finding | None:
     # The code of `%%time` has left no source, so its cell stands for it.
     places = (RunningSite(*call).place() for call in reversed(users_calls(stack_of(error))))
     place = next((own for own in places if own.source()), Place(finding.path, finding.line))
-    advice = "run the cell that failed again, now that it is watched"
     if finding.rule == UNWATCHED:
-        message = "nothing was watching, and too little is left to explain it"
-        finding = finding_at(place, UNWATCHED, message, advice=advice, severity="note")
-    else:
-        finding = finding_at(place, finding.rule, finding.message, details=finding.details, advice=advice)
+        return asking_for_a_rerun(place, UNWATCHED, "nothing was watching, and too little is left to explain it")
+    return asking_for_a_rerun(place, finding.rule, finding.message, finding.details)
+
+
+def asking_for_a_rerun(place: Place, rule: str, message: str, details: Sequence[str] = ()) -> Finding:
+    """For a cell that failed before anything was watched. What IPython has made of a magic is not quoted."""
+    advice = "run the cell that failed again, now that it is watched"
+    severity: Severity = "note" if rule == UNWATCHED else "error"
+    finding = finding_at(place, rule, message, details=details, advice=advice, severity=severity)
     return dataclasses.replace(finding, source="") if "get_ipython()" in finding.source else finding
 
 

@@ -6,10 +6,11 @@ import dataclasses
 import inspect
 from collections.abc import Iterator
 
+from ..diagnose.tracebacks import asking_for_a_rerun
 from ..diagnose.variables import nodes_in
 from ..findings import session
 from ..findings.drafts import UNWATCHED
-from ..findings.finding import Finding, Fix, Note, finding_at, pointed_at, with_fixes
+from ..findings.finding import Finding, Fix, Note, pointed_at, with_fixes
 from ..findings.frames import Call, Stack, traceback_of
 from ..findings.parsing import parse_quietly
 from ..findings.sites import RunningSite
@@ -35,9 +36,7 @@ def changed_since(error: BaseException) -> Finding | None:
     if not stale:
         return None
     message = f"{', '.join(stale)} may have changed since, so the values that failed are gone"
-    advice = "run the cell that failed again, now that it is watched"
-    finding = finding_at(RunningSite(*calls[0]).place(), UNWATCHED, message, advice=advice, severity="note")
-    return dataclasses.replace(finding, source="") if "get_ipython()" in finding.source else finding
+    return asking_for_a_rerun(RunningSite(*calls[0]).place(), UNWATCHED, message)
 
 
 def _globals_used(call: Call) -> set[str]:
