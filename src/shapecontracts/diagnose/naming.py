@@ -68,7 +68,8 @@ def _reduced(move: Move, index: int = 1, default: int | None = None) -> Names:
     if len(move.shape) == rank:
         return same_sizes(move)
     dims = move.kwargs.get("axis", move.get(index, "dim", default))
-    gone = {dim % rank for dim in (dims if isinstance(dims, tuple | list) else [dims]) if isinstance(dim, int)}
+    listed = dims if isinstance(dims, tuple | list) else [dims]
+    gone = {dim % rank for dim in listed if isinstance(dim, int)}
     return tuple(name for axis, name in enumerate(move.source.names) if axis not in gone)
 
 
@@ -80,8 +81,12 @@ def _indexed(move: Move) -> Names:
     skipped = len(axes) - sum(isinstance(part, int | slice) for part in index)
     kept: list[tuple[str | None, int]] = []
     for part in index:
-        taken = 0 if part is None else skipped if part is ... else 1
-        kept += [(None, 1)] if part is None else [] if isinstance(part, int) else axes[:taken]
+        if part is None:
+            kept.append((None, 1))
+            continue
+        taken = skipped if part is ... else 1
+        if not isinstance(part, int):
+            kept += axes[:taken]
         del axes[:taken]
     return tuple(name if size == now else None for (name, size), now in zip(kept + axes, move.shape, strict=False))
 
@@ -132,7 +137,11 @@ def _summed_by_letters(move: Move) -> Names:
 def _recurred(move: Move) -> Names:
     if len(move.source.shape) != 3:
         return ()
-    return _leading(move, 2) if move.output == 0 else (None, move.source.names[0 if move.args[-1] else 1], None)
+    if move.output == 0:
+        return _leading(move, 2)
+    is_batch_first = move.args[-1]
+    batch = move.source.names[0 if is_batch_first else 1]
+    return None, batch, None  # a state has its batch in the middle either way
 
 
 def _unknown(move: Move) -> Names:

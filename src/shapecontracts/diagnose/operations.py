@@ -49,10 +49,10 @@ def _read(func: Any) -> Op:
     if name == "__get__":  # a property, such as `.T`
         name = getattr(func.__self__, "__name__", "")
     in_place, is_reflected = name.endswith("_") and not name.endswith("__"), False
-    if name.startswith("__") and name[2] in "ir" and name[3:-2] in (*ELEMENTWISE, "matmul"):
-        in_place, is_reflected, name = name[2] == "i", name[2] == "r", name[3:]
-    name = name.strip("_")
-    name = canonical(name)
+    if name.startswith(("__i", "__r")) and name[3:-2] in (*ELEMENTWISE, "matmul"):  # `__iadd__`, `__radd__`
+        in_place, is_reflected = name.startswith("__i"), name.startswith("__r")
+        name = name[3:]
+    name = canonical(name.strip("_"))
     if name in _NATIVE_TWINS and isinstance(func, types.BuiltinFunctionType):
         name = f"torch.{name}"
     is_step = name in NAMING or "_pool" in name

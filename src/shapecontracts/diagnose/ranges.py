@@ -40,10 +40,14 @@ class RangeWatcher(Watcher):
 
 
 def _is_out_of_range(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    indices, indexed = args[:2] if name == "embedding" else args[1::-1]
+    if name == "embedding":
+        indices, indexed, axis = args[0], args[1], 0
+    else:
+        indexed, indices = args[:2]
+        axis = 1 if indexed.dim() > 1 else 0  # of the classes
     if not _can_be_read(indices):
         return False
-    count = indexed.shape[0 if name == "embedding" else min(1, indexed.dim() - 1)]
+    count = indexed.shape[axis]
     with no_dispatch_modes():
         if "ignore_index" in kwargs:
             indices = indices.masked_fill(indices == kwargs["ignore_index"], 0)

@@ -178,7 +178,8 @@ class SettlingWatcher(RangeWatcher):
 
     def operate(self, op: Op, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        self._backwards += op.name == "backward"
+        if op.name == "backward":
+            self._backwards += 1
         return super().operate(op, func, args, kwargs)
 
     def give_error(self, error: BaseException, case: Case) -> None:
@@ -229,8 +230,9 @@ class SettlingWatcher(RangeWatcher):
         if is_jit_tracing():  # sizes are tensors there
             self._pace(None)
             return None
-        torchs = sys._getframe(2)
-        caller, values = torchs.f_back or torchs, (*args, *kwargs.values()) if kwargs else args
+        torchs = sys._getframe(2)  # the frame of `Module.__call__`
+        caller = torchs.f_back or torchs
+        values = (*args, *kwargs.values()) if kwargs else args
         circumstances = id(caller.f_code), caller.f_lasti, module.__dict__.get("training"), torch.is_grad_enabled()
         if self.is_asleep and not count_modes() and (habit := self._habits.same_again(module, circumstances, values)):
             return habit

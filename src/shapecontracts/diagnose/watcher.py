@@ -163,7 +163,7 @@ class Watcher(TorchFunctionMode):
         elif op.broadcasts and is_single and (len(tensors) > 1 or not op.is_step):
             self._follow_broadcast(op, args, kwargs, tensors, result)
         else:
-            self._follow_step(op, args, kwargs, tensors, result if not is_single else (result,))
+            self._follow_step(op, args, kwargs, tensors, (result,) if is_single else result)
 
     def _follow_broadcast(self, op: Op, args: Any, kwargs: Any, tensors: list[Tensor], result: Tensor) -> None:
         if not any(map(self.records.get, tensors)) and all(tensor.shape == result.shape for tensor in tensors):
