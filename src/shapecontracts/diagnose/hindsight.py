@@ -29,7 +29,8 @@ def refused_in_frames(error: BaseException, watched: Scene) -> Case | None:
         calls.push(*call)
     scene = Scene(watched.records, calls)
     if operation := _operation_in(stack):
-        case = scene.refused_operation(op_of(operation[0]), *operation, site)
+        func, args, kwargs = operation
+        case = scene.refused_operation(op_of(func), func, args, kwargs, site)
     else:
         case = scene.refused_layer(site)
     return scene.in_users_terms(case, lambda: site)

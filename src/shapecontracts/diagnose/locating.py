@@ -40,8 +40,9 @@ def _site_of(at: object, here: Site | None) -> Site | None:
         is_users = at.layer is None and at.library is None
         return written_operation(at.op, at.site) if is_users else None
     site = here if at == HERE else at
-    node = site.node() if isinstance(site, Site) else None
-    return Site(site.path, node) if isinstance(site, Site) and node else None
+    if isinstance(site, Site) and (node := site.node()):
+        return Site(site.path, node)
+    return None
 
 
 def _constructor_call(layer: Layer, here: Site | None) -> Site | None:

@@ -68,7 +68,9 @@ def _scope(code: CodeType, with_line: int) -> ast.AST | None:
 @functools.lru_cache(maxsize=256)
 def _scope_in(path: str, code: CodeType, with_line: int) -> ast.AST | None:
     whole = definition_of(code) or tree_of(path)
-    blocks = (node for node in (ast.walk(whole) if whole and with_line else ()) if isinstance(node, ast.With))
+    if whole is None or not with_line:
+        return whole
+    blocks = (node for node in ast.walk(whole) if isinstance(node, ast.With))
     return next((block for block in blocks if block.lineno == with_line), whole)
 
 
@@ -95,8 +97,11 @@ def _definitions(callee: ast.expr, path: str, names: dict[str, object]) -> Itera
     yield from ((path, function, names) for function in _functions_by_name(tree_of(path)).get(name, ()))
     holder = names.get(getattr(callee.value, "id", "")) if isinstance(callee, ast.Attribute) else None
     value = vars(holder).get(name) if inspect.ismodule(holder) else names.get(name)
-    if inspect.isfunction(value) and owner_of((code := written_function(value).__code__).co_filename) is Owner.USER:
-        yield code.co_filename, _scope(code, 0), written_function(value).__globals__
+    if inspect.isfunction(value):
+        written = written_function(value)
+        code = written.__code__
+        if owner_of(code.co_filename) is Owner.USER:
+            yield code.co_filename, _scope(code, 0), written.__globals__
 
 
 @functools.lru_cache(maxsize=32)

@@ -46,9 +46,10 @@ def _inside(inner: Case | None) -> Inside:
 
 def settings_of(model: nn.Module) -> dict[str, Any]:
     """The numbers that the model was built with, by the library's names for them."""
-    config = getattr(model, "config", None)
+    config: Any = getattr(model, "config", None)
     named = dict(config) if isinstance(config, Mapping) else dict(getattr(config, "__dict__", {}))
-    named |= {name: getattr(config, name) for name in ("num_labels",) if "id2label" in named}
+    if "id2label" in named:
+        named["num_labels"] = config.num_labels
     named |= {name: getattr(model, name) for name in ("image_size", "in_chans", "num_classes") if name in vars(model)}
     sides = getattr(getattr(model, "patch_embed", None), "img_size", None)
     named["img_size"] = sides[0] if sides and sides[0] == sides[1] else sides

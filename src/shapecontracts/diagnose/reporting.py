@@ -94,7 +94,9 @@ def _row(step: Step) -> tuple[str, str]:
     is_flatten = step.op in RESHAPES and len(step.shape) == 2 < len(step.before) and step.shape[0] == step.before[0]
     if is_flatten and not step.library:
         text += f"  ({'*'.join(map(str, step.before[1:]))})"
-    return step.title if step.before or step.library or step.op == "parameter" else "input", text
+    has_title = step.before or step.library or step.op == "parameter"
+    title = step.title if has_title else "input"
+    return title, text
 
 
 def notes_for(causes: Sequence[Cause], site: Site | None) -> Notes:
@@ -122,8 +124,8 @@ def _notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None, str]
 def _expression(variable: str | int, site: Site) -> ast.expr | None:
     node = site.node()
     if isinstance(variable, int):
-        has_it = isinstance(node, ast.Call) and -len(node.args) <= variable < len(node.args)
-        return node.args[variable] if has_it and isinstance(node, ast.Call) else None
+        args = node.args if isinstance(node, ast.Call) else []
+        return args[variable] if -len(args) <= variable < len(args) else None
     return expression_in(variable) if all(map(str.isidentifier, variable.split("."))) else None
 
 
@@ -139,8 +141,11 @@ def _layer_notes(cause: Cause, site: Site | None) -> Iterator[tuple[Place | None
     if known and known.name and known.site and known.kind != "probe" and (is_setting or not origin):
         origin = known.site.place(), known.name
     if cause.argument and cause.remark:
-        yield origin[0] if origin else built.place(), cause.remark
+        place = origin[0] if origin else built.place()
+        yield place, cause.remark
         return
-    yield built.place(), f"{cause.layer.name} is built here{f', {cause.remark}' if cause.remark else ''}"
+    remark = f", {cause.remark}" if cause.remark else ""
+    yield built.place(), f"{cause.layer.name} is built here{remark}"
     if origin:
-        yield origin[0], f"{origin[1]}, which sets its {cause.argument}, comes from here"
+        place, variable = origin
+        yield place, f"{variable}, which sets its {cause.argument}, comes from here"

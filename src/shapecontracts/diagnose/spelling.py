@@ -26,7 +26,8 @@ def spelled(operation: Operation, site: Site | None) -> Operation:
     call = site.node() if site else None
     written = _arguments(call, None if operation.layer else operation.name)
     if site and operation.name == "setitem" and isinstance(call, ast.Subscript):
-        written |= {2: assigned} if (assigned := assigned_to(call, site.path)) else {}
+        if assigned := assigned_to(call, site.path):
+            written[2] = assigned
     is_inner = operation.layer is not None and operation.name != "model"  # so the line has made some other call
     usual = _USUAL_NAMES.get(operation.name, ("x", "y", "z"))
 
@@ -55,9 +56,9 @@ def _arguments(node: ast.AST | None, name: str | None) -> dict[int | str, ast.ex
             called = last_name(func).strip("_")
             if name and called not in name and name not in called:
                 return {}
-            is_method = name and isinstance(func, ast.Attribute) and not _is_module(func.value)
-            positional = [func.value, *args] if is_method and isinstance(func, ast.Attribute) else args
-            return {**dict(enumerate(positional)), **{k.arg: k.value for k in keywords if k.arg}}
+            if name and isinstance(func, ast.Attribute) and not _is_module(func.value):  # a method
+                args = [func.value, *args]
+            return {**dict(enumerate(args)), **{k.arg: k.value for k in keywords if k.arg}}
     return {}
 
 
@@ -71,8 +72,9 @@ def _node(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> as
     node = written.get(slot[0]) if slot else None
     if len(slot) < 2:
         return None if isinstance(node, ast.Constant) else node
-    is_listed = isinstance(node, ast.List | ast.Tuple) and not any(isinstance(item, ast.Starred) for item in node.elts)
-    return node.elts[int(slot[1])] if is_listed and isinstance(node, ast.List | ast.Tuple) else None
+    if not isinstance(node, ast.List | ast.Tuple) or any(isinstance(item, ast.Starred) for item in node.elts):
+        return None
+    return node.elts[int(slot[1])]
 
 
 def _text(written: dict[int | str, ast.expr], slot: tuple[int | str, ...]) -> str | None:

@@ -92,8 +92,9 @@ def _checkpoint(stack: Stack) -> Finding | None:
     if frame.f_code is not nn.Module.load_state_dict.__code__ or site is None or "error_msgs" not in frame.f_locals:
         return None
     model, stored, call = frame.f_locals["self"], frame.f_locals["state_dict"], site.node()
-    is_that_call = isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "load_state_dict"
-    written = argument_of(call, 0, "state_dict") if is_that_call and isinstance(call, ast.Call) else None
+    written = None
+    if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "load_state_dict":
+        written = argument_of(call, 0, "state_dict")
     settings = _settings(model) if is_librarys(model) else {}
     loading = checkpoints.Loading(
         model,
@@ -141,11 +142,8 @@ def _compiled(error: Exception, stack: Stack) -> Finding | None:
     if type(error).__name__ != "TorchRuntimeError" or not type(error).__module__.startswith("torch._dynamo"):
         return None
     traced = [Place(entry.filename, entry.lineno) for entry in getattr(error, "real_stack", None) or ()]
-    places = [
-        place
-        for place in (*(RunningSite(*call).place() for call in stack), *traced)
-        if owner_of(place.path) is Owner.USER
-    ]
+    running = [RunningSite(*call).place() for call in stack]
+    places = [place for place in (*running, *traced) if owner_of(place.path) is Owner.USER]
     if not places:
         return None
     finding = finding_at(

@@ -70,6 +70,10 @@ def _variables(node: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
         yield from _variables(child)
 
 
+def _has_parameter(function: Function, name: str) -> bool:
+    return any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.args))
+
+
 class _Tracer:
     def __init__(self, tree: ast.Module) -> None:
         self.tree = tree
@@ -101,9 +105,7 @@ class _Tracer:
             lines = [at for target, _, at in assignments(scope) if getattr(target, "id", None) == name]
             if lines := [at for at in lines if at < line or (function and scope is self.tree)]:
                 return lines[-1], name
-            if scope is function and any(
-                parameter.arg == name for parameter in ast.walk(function.args) if isinstance(parameter, ast.arg)
-            ):
+            if scope is function and _has_parameter(function, name):
                 return self._parameter(name, function, around, hops)
         return None
 
@@ -112,7 +114,8 @@ class _Tracer:
         calls = calls_of(self.tree, owner.name if owner and function.name == "__init__" else function.name)
         if len(calls) != 1:
             return None
-        names = [parameter.arg for parameter in function.args.args[bool(owner) :]]
+        parameters = function.args.args[1:] if owner else function.args.args  # without `self`
+        names = [parameter.arg for parameter in parameters]
         passed = argument_of(calls[0], names.index(name) if name in names else None, name)
         if passed is None:
             return function.lineno, name
