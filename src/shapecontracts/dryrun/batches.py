@@ -79,7 +79,8 @@ def _placed(call: Call, model: nn.Module, dtype: torch.dtype | None) -> Inputs:
 
     def placed(tensor: Tensor) -> Tensor:
         stays = id(tensor) in map(id, lengths)
-        return tensor.to(None if stays or weight is None else weight.device, dtype if id(tensor) in cast else None)
+        device = None if stays or weight is None else weight.device
+        return tensor.to(device, dtype if id(tensor) in cast else None)
 
     args, kwargs = Copier(placed).value((call.args, call.kwargs))
     caveat = call.guess and f"the model was given {call.guess}; if that is wrong, pass the arguments yourself"

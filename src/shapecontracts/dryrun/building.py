@@ -62,7 +62,9 @@ def _placement(
     if own is None:
         return None, None
     keeps_dtype = own.dtype in dtypes or not sizing.dtype.is_floating_point
-    return None if own.device in devices else sizing.device, None if keeps_dtype else sizing.dtype
+    device = None if own.device in devices else sizing.device
+    dtype = None if keeps_dtype else sizing.dtype
+    return device, dtype
 
 
 class _BuildProbe(Probe):

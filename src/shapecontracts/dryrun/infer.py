@@ -76,11 +76,9 @@ def _name_of(layer: object, model: nn.Module) -> str | None:
         raise ContractError(f"layer must be a layer's name or the layer itself, not {type(layer).__name__}")
     if layer is not None and layer not in modules:
         close = difflib.get_close_matches(layer, list(modules), n=1)
+        hint = f" (did you mean {close[0]!r}?)" if close else ""
         linears = _listed(_linear_names(model)) or "none"
-        raise ContractError(
-            f"the model has no layer {layer!r}{f' (did you mean {close[0]!r}?)' if close else ''}; "
-            f"its Linear layers are: {linears}"
-        )
+        raise ContractError(f"the model has no layer {layer!r}{hint}; its Linear layers are: {linears}")
     return layer
 
 

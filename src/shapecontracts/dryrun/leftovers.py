@@ -15,6 +15,7 @@ from .references import CACHED_FUNCTION
 from .sharing import ATOMS
 
 _LARGEST_CACHE = 10_000  # anything longer is data
+_ABSENT = object()
 
 IsLeftover = Callable[[object], bool]
 
@@ -27,9 +28,7 @@ def no_tensors_left(model: nn.Module, real_ones_too: bool) -> Iterator[None]:
         home = sys.modules.get(cls.__module__)
         if home and owner_of(getattr(home, "__file__", None) or "") is not Owner.MACHINERY:
             owners |= {cls, home}
-    is_leftover = functools.partial(
-        _holds, (lambda value: issubclass(type(value), Tensor)) if real_ones_too else is_fake
-    )
+    is_leftover = functools.partial(_holds, _is_tensor if real_ones_too else is_fake)
     with contextlib.ExitStack() as stack:
         for owner in owners:
             before = dict(vars(owner))
@@ -49,7 +48,7 @@ def _guard(value: Any, stack: contextlib.ExitStack, is_leftover: IsLeftover) -> 
         stack.callback(_restore_list, value, list(value), is_leftover)
 
 
-def _restore(now: Any, before: dict[Any, Any], put: Callable[..., None], is_leftover: IsLeftover) -> None:
+def _restore(now: Any, before: dict[Any, Any], put: Callable[[Any, Any], None], is_leftover: IsLeftover) -> None:
     """Plain values go back with the tensors, as they may say that the cache is filled."""
     entries = list(dict.items(now) if isinstance(now, dict) else now.items())
     changed = [(key, value) for key, value in entries if value is not before.get(key)]
@@ -57,7 +56,7 @@ def _restore(now: Any, before: dict[Any, Any], put: Callable[..., None], is_left
         return
     for key, value in changed:
         if is_leftover(value) or type(value) in ATOMS:
-            put(key, *([before[key]] if key in before else []))
+            put(key, before.get(key, _ABSENT))
 
 
 def _restore_list(now: list[Any], before: list[Any], is_leftover: IsLeftover) -> None:
@@ -66,18 +65,22 @@ def _restore_list(now: list[Any], before: list[Any], is_leftover: IsLeftover) ->
         now[:] = before
 
 
-def _set_attribute(owner: object, name: str, *value: object) -> None:
-    if value:
-        setattr(owner, name, *value)
-    else:
+def _set_attribute(owner: object, name: str, value: object) -> None:
+    if value is _ABSENT:
         delattr(owner, name)
-
-
-def _set_item(entries: dict[Any, Any], key: object, *value: object) -> None:
-    if value:
-        entries[key] = value[0]
     else:
+        setattr(owner, name, value)
+
+
+def _set_item(entries: dict[Any, Any], key: object, value: object) -> None:
+    if value is _ABSENT:
         del entries[key]
+    else:
+        entries[key] = value
+
+
+def _is_tensor(value: object) -> bool:
+    return issubclass(type(value), Tensor)  # `isinstance` would believe a proxy, and run its code
 
 
 def _holds(is_wanted: IsLeftover, value: object, depth: int = 2) -> bool:

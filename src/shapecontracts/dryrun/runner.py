@@ -163,7 +163,7 @@ def _call(run: Run[P]) -> None:
         pass
     except Exception as error:
         run.error = error
-        probe.explain(error, lambda: probe.scene.refused_outside_operations(run.error or Exception()))
+        probe.explain(error, functools.partial(probe.scene.refused_outside_operations, error))
 
 
 def _plausible(blank: Blank) -> torch.Tensor:

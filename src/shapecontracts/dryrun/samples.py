@@ -173,7 +173,7 @@ class _Reader:
         if isinstance(value, str) and (is_whole_sample or _looks_like_dims(value)):
             value, names = _read_dim_string(value)
         if isinstance(value, torch.Tensor) and not value.is_nested:
-            _check_sizes(tuple(value.shape), label, least=0 if not is_whole_sample else 1)
+            _check_sizes(tuple(value.shape), label, least=1 if is_whole_sample else 0)
         if _is_shape(value, (tuple,)):
             shape = tuple(map(int, value))
             _check_sizes(shape, label, least=1)

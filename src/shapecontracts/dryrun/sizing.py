@@ -85,12 +85,8 @@ def size_in_copy(layer: nn.Module, x: Tensor, args: Any, kwargs: Any, fakes: Fak
         sizing = Sizing(size_needed(layer, x), meta.value(args), meta.value(kwargs), x.dtype, x.device)
         dtype = x.dtype if x.dtype.is_floating_point or x.dtype.is_complex else None
         twin = sized_twin(layer, sizing, "meta" if fakes else x.device, dtype)
-        for module in layer.modules() if fakes else ():  # a real parameter can't take on fake data
-            for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
-                if is_lazy(tensor) or not tensor.numel():
-                    sized = getattr(twin.get_submodule(_path(layer, module)), name)
-                    fake = fakes.empty(sized.shape, sized.dtype, x.device) if fakes else sized
-                    setattr(module, name, nn.Parameter(fake) if isinstance(tensor, nn.Parameter) else fake)
+        if fakes:
+            _fake_unsized_tensors(layer, twin, fakes, x.device)
         if isinstance(layer, Checked):
             layer._become(twin)
         else:
@@ -98,5 +94,11 @@ def size_in_copy(layer: nn.Module, x: Tensor, args: Any, kwargs: Any, fakes: Fak
     return sizing
 
 
-def _path(layer: nn.Module, module: nn.Module) -> str:
-    return next(str(name) for name, inner in layer.named_modules() if inner is module)
+def _fake_unsized_tensors(layer: nn.Module, twin: nn.Module, fakes: Fakes, device: torch.device) -> None:
+    """They are replaced by fakes of the twin's sizes, as a real parameter can't take on fake data."""
+    for path, module in layer.named_modules():
+        for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+            if is_lazy(tensor) or not tensor.numel():
+                sized = getattr(twin.get_submodule(path), name)
+                fake = fakes.empty(sized.shape, sized.dtype, device)
+                setattr(module, name, nn.Parameter(fake) if isinstance(tensor, nn.Parameter) else fake)

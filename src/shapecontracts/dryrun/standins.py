@@ -70,13 +70,16 @@ class File(Untouchable):
 
     def __getattr__(self, name: str) -> Any:
         original = self._original
-        is_question = name in _QUESTIONS and not (name == "fileno" and not original.closed and original.writable())
-        if original.closed or is_question or not callable(getattr(original, name)):
+        if original.closed:
+            return super().__getattr__(name)
+        opens_a_way_to_write = name == "fileno" and original.writable()
+        is_question = name in _QUESTIONS and not opens_a_way_to_write
+        if is_question or not callable(getattr(original, name)):
             return super().__getattr__(name)
         if original.writable() and name.startswith(("read", "peek")):
             return self._refuse
         if "_twin" not in vars(self):
-            vars(self)["_twin"] = self._reopened() if not original.writable() else self._sink()
+            vars(self)["_twin"] = self._sink() if original.writable() else self._reopened()
         return getattr(self._twin, name)
 
     def _sink(self) -> io.IOBase:
