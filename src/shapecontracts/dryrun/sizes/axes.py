@@ -49,6 +49,8 @@ def families_of(model: nn.Module, inputs: Inputs, rows: Sequence["Row"]) -> list
     tensors = [(index, label, x) for index, label, x in tensors if not (index and label in _STATES)]
     leaders = [(index, label, x) for index, label, x in tensors if _leads(label, x)]
     leaders = leaders or [(index, label, x) for index, label, x in tensors if len(x.shape) > 1][:1]
+    if not leaders:
+        return []
     layout = _Layout(model, rows)
     families: dict[object, Family] = {}
     for index, label, x in leaders:
@@ -59,7 +61,7 @@ def families_of(model: nn.Module, inputs: Inputs, rows: Sequence["Row"]) -> list
             family = families.setdefault(tuple((axis.name, axis.size) for axis in axes), Family(axes))
             family.tie(label, index, list(roles))
     for index, label, x in tensors:
-        if all(index != leader for leader, _, _ in leaders) and leaders:
+        if all(index != leader for leader, _, _ in leaders):
             _follow(list(families.values()), label, index, x, tuple(leaders[0][2].shape))
     return list(families.values())
 

@@ -55,15 +55,16 @@ class Line:
 
     @property
     def fails(self) -> list[int]:
-        known = (Verdict.WORKS, Verdict.UNKNOWN)
-        return sorted(size for size, verdict in self._verdicts.items() if verdict not in known)
+        not_failures = (Verdict.WORKS, Verdict.UNKNOWN)
+        return sorted(size for size, verdict in self._verdicts.items() if verdict not in not_failures)
 
     def by_halving(self) -> int | None:
         """Where features grow with the input, as before a Linear, the near edge of the range that works."""
         wrong = self.verdict(self.origin)
         if wrong not in (Verdict.TOO_SMALL, Verdict.TOO_LARGE):
             return None
-        near, far = self.origin, 1 if wrong is Verdict.TOO_LARGE else self.origin * 2
+        near = self.origin
+        far = 1 if wrong is Verdict.TOO_LARGE else near * 2
         while far > near and self.verdict(far) is wrong:
             near, far = far, far * 2
         while abs(far - near) > 1:
@@ -125,7 +126,8 @@ class Line:
         start, end, step, remainders = rule
         members = [size for size in self.bounds if size % step in remainders]
         inside = [size for size in members if start < size < end]
-        yield from inside if len(inside) <= _SPOT_CHECKS else ()
+        if len(inside) <= _SPOT_CHECKS:
+            yield from inside
         yield from range(start, end) if end - start <= _LONGEST_SHORT_STEP else self._within(rule)
         yield from self._next_halving([size for size in members if size > end])
         yield from self._next_halving([size for size in reversed(members) if size < start])

@@ -61,12 +61,12 @@ class Trials:
 
     def _judged(self, shapes: tuple[Sizes, ...]) -> Verdict:
         is_near = _elements_of(shapes) <= 2 * _elements_of(self.shapes)
-        most = (math.inf, math.inf) if is_near else (self._operations, self._elements)
-        gauge = functools.partial(_Gauge, original=self.model, most_operations=most[0], most_elements=most[1])
+        operations, elements = (math.inf, math.inf) if is_near else (self._operations, self._elements)
+        gauge = functools.partial(_Gauge, original=self.model, most_operations=operations, most_elements=elements)
         attempt = functools.partial(dry_run, self.model, self._resized(shapes), self.training, gauge)
         run = attempt(may_be_real=False)
         if self._is_in_doubt(run):
-            if not self._may_be_real or _elements_of(shapes) > most[1]:
+            if not self._may_be_real or _elements_of(shapes) > elements:
                 return Verdict.UNKNOWN
             run = attempt(may_be_real=True)
         if is_near:
@@ -137,8 +137,10 @@ class _Gauge(Probe):
                 self._flipped.assume(fake, buffers[name])
         for label, given in self.inputs.labelled_tensors():
             if isinstance(given, Tensor):
-                self._indices.assume(given, int("mask" in label))
-                self._flipped.assume(given, int("mask" not in label or "pad" not in label))
+                is_mask = "mask" in label
+                is_padding_mask = is_mask and "pad" in label
+                self._indices.assume(given, 1 if is_mask else 0)
+                self._flipped.assume(given, 0 if is_padding_mask else 1)
 
     def verdict_on(self, error: Exception | None) -> Verdict:
         if self.ended_as is not None:

@@ -101,7 +101,8 @@ class _Search:
         limit = max(_LONGEST_SIDE if len(family.axes) > 1 else _LONGEST_SEQUENCE, _BEYOND_THE_SAMPLE * axes[-1].size)
         line = Line(lambda size: self._verdict(held | dict.fromkeys(axes, size)), origin, limit)
         others = ", ".join(f"{axis.name}={held[axis]}" for axis in family.axes if axis not in axes)
-        condition = "if equal" if len(axes) > 1 else others and f"at {others}"
+        at_others = f"at {others}" if others else ""
+        condition = "if equal" if len(axes) > 1 else at_others
         self._inquiries.append(_Inquiry(family, axes, line, condition, len(self._trials.shapes) > 1))
         return self._inquiries[-1]
 
