@@ -23,7 +23,9 @@ Compiler = Callable[[bytes, str], types.CodeType]  # from a script's content and
 
 def command_line(options: argparse.Namespace) -> list[str] | None:
     """The program and its arguments. None if there is no such script, which is then said in Python's words."""
-    words: list[str] = options.program[options.program[:1] == ["--"] :]
+    words: list[str] = options.program
+    if words[:1] == ["--"]:
+        words = words[1:]
     if not words:
         raise UsageError("name a script, or a module after -m")
     if not options.module and not os.path.exists(words[0]):
@@ -57,7 +59,10 @@ def _run_module(name: str) -> None:
 def _run_script(script: str, compiled: Compiler) -> None:
     path = os.path.abspath(script)
     if os.path.isdir(path) or zipfile.is_zipfile(path):
-        sys.path[: 0 if sys.flags.safe_path else 1] = [path]
+        if sys.flags.safe_path:
+            sys.path.insert(0, path)
+        else:
+            sys.path[:1] = [path]
         _new_main()
         runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         return

@@ -55,14 +55,17 @@ def main(options: argparse.Namespace) -> int:
         if stop.code not in (None, 0):
             raise
     except Exception as error:
-        found += error.findings if isinstance(error, ShapeError) else filter(None, [attached_finding(error)])
+        if isinstance(error, ShapeError):
+            found += error.findings
+        elif finding := attached_finding(error):
+            found.append(finding)
         print_failure(error)
         return 1
     finally:
         if options.fix or options.diff:
             with contextlib.chdir(started_in):  # the paths in a patch are relative to it
                 _mend(found, patch_goes_to)
-    return int(bool(found))
+    return 1 if found else 0
 
 
 def _mend(findings: list[Finding], patch_goes_to: BinaryIO | None) -> None:
@@ -83,6 +86,7 @@ def _mend(findings: list[Finding], patch_goes_to: BinaryIO | None) -> None:
 def _is_users(name: str, path: str | None) -> bool:
     if path is None:
         return not name.startswith(("torch.", "shapecontracts."))
-    if owner_of(path) is Owner.USER:
-        remember(path)
-    return owner_of(path) is Owner.USER
+    if owner_of(path) is not Owner.USER:
+        return False
+    remember(path)
+    return True

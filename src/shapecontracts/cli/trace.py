@@ -45,7 +45,7 @@ def main(options: argparse.Namespace) -> int:
     if options.valid_sizes:
         sys.stdout.flush()  # the search takes a while
         write(f"\n{table.valid_sizes}", sys.stdout)
-    return int(bool(table.findings))
+    return 1 if table.findings else 0
 
 
 def _load_model(target: str) -> torch.nn.Module:
@@ -128,7 +128,8 @@ def _load_module(source: str) -> ModuleType:
         raise UsageError(f"there is no file {source}")
     folder, file = os.path.split(os.path.abspath(source))
     sys.path.insert(0, folder)
-    name = file[:-3] if file[:-3] not in sys.modules else f"_traced_{file[:-3]}"
+    stem = file.removesuffix(".py")
+    name = f"_traced_{stem}" if stem in sys.modules else stem
     spec = importlib.util.spec_from_file_location(name, os.path.join(folder, file))
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -110,7 +110,7 @@ class Extension:
         if error is None or not self._this_thread.is_watching or not isinstance(watcher, SettlingWatcher):
             self._own_show_traceback(*args, **kwargs)
             return
-        session.failed.update(filter(None, (session.cell_number(path) for path in _paths_of(error))))
+        session.failed.update(filter(None, (session.cell_number(path) for path in _cells_ended_by(error))))
         findings: list[Finding] = []
         try:
             with guard(NOWHERE, "this error", findings.append):
@@ -165,8 +165,8 @@ def _is_captured(shell: Any) -> bool:
     return type(shell.display_pub).__name__ == "CapturingDisplayPublisher"
 
 
-def _paths_of(error: BaseException) -> set[str]:
-    """The cells that it has ended."""
+def _cells_ended_by(error: BaseException) -> set[str]:
+    """Their paths."""
     codes = (call.frame.f_code for call in traceback_of(error))
     return {code.co_filename for code in codes if code.co_qualname == "<module>"}
 
