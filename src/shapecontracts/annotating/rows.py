@@ -58,12 +58,17 @@ class Other(NamedTuple):
 
 
 Seen = Array | Number | Items | Other
+Values = tuple[tuple[str, Seen], ...]  # each with its name
 NONE = Other("None")
 
 
 class Row(NamedTuple):
-    values: tuple[tuple[str, Seen], ...]  # each parameter, and then RESULT
+    values: Values  # each parameter, and then RESULT
     line: int  # where the call ended
+
+    @property
+    def arguments(self) -> Values:
+        return self.values[:-1]
 
     @property
     def result(self) -> Seen:
@@ -75,6 +80,9 @@ class Row(NamedTuple):
 
     def arrays(self) -> Iterator[tuple[Path, Array]]:
         return ((path, part) for path, part in self.parts() if isinstance(part, Array))
+
+    def sizes(self) -> set[int]:
+        return {size for _, array in self.arrays() for size in array.shape}
 
 
 def parts_of(seen: Seen, path: Path) -> Iterator[tuple[Path, Seen]]:
@@ -144,7 +152,7 @@ def describe(value: Any, found: list[tuple[Path, Tensor]], path: Path) -> Seen:
     return Items(kind, tuple(step for step, _ in entries), items, " | ".join(sorted(key_kinds)))
 
 
-def describe_all(values: Mapping[str, Any], found: list[tuple[Path, Tensor]]) -> tuple[tuple[str, Seen], ...]:
+def describe_all(values: Mapping[str, Any], found: list[tuple[Path, Tensor]]) -> Values:
     return tuple((name, describe(value, found, (name,))) for name, value in values.items())
 
 

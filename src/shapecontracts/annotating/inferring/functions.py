@@ -51,7 +51,7 @@ class Inferred:
         return not is_checked_alone and not any(study.may_end_early for study in self.studies)
 
     def _whole_parameters(self) -> dict[str, list[int]]:
-        columns = zip(*(row.values[:-1] for row in self.rows), strict=True)
+        columns = zip(*(row.arguments for row in self.rows), strict=True)
         values = {column[0][0]: [seen.value for _, seen in column if isinstance(seen, Number)] for column in columns}
         return {name: own for name, own in values.items() if len(own) == len(self.rows)}
 

@@ -40,7 +40,7 @@ def threads_of(study: Study) -> list[Thread]:
             for path, array in row.arrays():
                 for position, size in enumerate(array.shape):
                     spots[Spot(function, path, position, len(array.shape)), number].setdefault(at, size)
-            for name, seen in row.values[:-1]:
+            for name, seen in row.arguments:
                 if isinstance(seen, Number):
                     labels[Label(Source.SETTING, name, function, number)][at] = seen.value
         for label, size in trial.labels.items():

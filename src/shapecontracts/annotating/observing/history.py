@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..rows import FunctionId, Items, Row, Seen, Step, outline
+from ..rows import FunctionId, Items, Row, Step, Values, outline
 from .samples import Sample
 
 _FIRST_ROWS, _LAST_ROWS = 12, 12  # of each pattern
@@ -56,11 +56,11 @@ class History:
             rows.pop(list(rows)[_FIRST_ROWS], None)
         return is_early
 
-    def wants_sample(self, values: tuple[tuple[str, Seen], ...], owner: object) -> bool:
+    def wants_sample(self, values: Values, owner: object) -> bool:
         """One for each form of call, and more where another object gets other sizes, as a block at another width."""
         if len(self.samples) >= _MOST_SAMPLES or (self._calls > _FIRST_ROWS and not self.has_tensors):
             return False
-        if self.samples and any(row.values[:-1] == values for row in list(self._recent)):
+        if self.samples and any(row.arguments == values for row in list(self._recent)):
             return False
         earlier = self._sampled.get(_outline_of(values), [])
         is_new = all(id(owner) != other and values != its_values for other, its_values in earlier)
@@ -68,12 +68,12 @@ class History:
         return is_new and is_early and len(earlier) < _SAMPLES_OF_AN_OUTLINE
 
     def add_sample(self, sample: Sample) -> None:
-        arguments = sample.row.values[:-1]
+        arguments = sample.row.arguments
         self.samples.append(sample)
         self._sampled.setdefault(_outline_of(arguments), []).append((id(sample.owner), arguments))
 
 
-def _outline_of(values: tuple[tuple[str, Seen], ...]) -> object:
+def _outline_of(values: Values) -> object:
     return tuple(outline(seen) for _, seen in values)
 
 

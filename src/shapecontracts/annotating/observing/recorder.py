@@ -19,7 +19,7 @@ from ...findings.faults import guard
 from ...findings.finding import Finding, Place
 from ...findings.source import as_started, remember, written_function
 from ...rules.fakes import is_fake
-from ..rows import RESULT, FunctionId, Other, Path, Row, Seen, describe, describe_all
+from ..rows import RESULT, FunctionId, Other, Path, Row, Values, describe, describe_all
 from . import frames
 from .handovers import Handovers
 from .history import History
@@ -33,7 +33,7 @@ _MOST_OPEN = 10_000  # generators that were never finished count too
 
 class _Open(NamedTuple):
     history: History
-    values: tuple[tuple[str, Seen], ...]
+    values: Values
     sample: Sample | None
     has_tensors: bool
 

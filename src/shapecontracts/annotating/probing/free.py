@@ -169,7 +169,7 @@ def _far_factor(experiment: Experiment, size: int) -> int:
     allocates = experiment.replayer.fakes is None or not {"np", "numpy"}.isdisjoint(experiment.replayer.words())
     if not allocates:
         return max(64, _PAST_ANY_LIMIT // max(size, 1))
-    limits = (number for code in experiment.replayer.codes.values() for number in numbers_in(code))
+    limits = experiment.replayer.gathered(numbers_in)
     return max([4, *(number // max(size, 1) + 1 for number in limits if number <= _LARGEST_REAL_LIMIT)])
 
 

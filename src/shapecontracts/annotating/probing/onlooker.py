@@ -17,7 +17,7 @@ from ..observing import frames
 from ..observing.samples import owner_in
 from ..reading import pattern_names, size_variables
 from ..roles import sure_roles
-from ..rows import RESULT, FunctionId, Row, Seen, describe, describe_all, is_array
+from ..rows import RESULT, FunctionId, Row, Values, describe, describe_all, is_array
 from .fence import check_builtin, check_call
 from .operations import TooLong
 
@@ -48,7 +48,7 @@ class Onlooker:
         self.labels: dict[Label, int] = {}
         self.codes: dict[int, CodeType] = {}
         self._deadline = time.monotonic() + seconds
-        self._open: dict[int, tuple[int, tuple[tuple[str, Seen], ...]]] = {}
+        self._open: dict[int, tuple[int, Values]] = {}
         self._counts: collections.Counter[object] = collections.Counter()
 
     @contextlib.contextmanager

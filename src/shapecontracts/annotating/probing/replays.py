@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,8 @@ from .fence import Stopped, has_read_files
 from .onlooker import Label, Onlooker
 from .operations import Operations
 from .settings import Setting, Walker
+
+T = TypeVar("T")
 
 _SECONDS_FOR_A_CALL = 20
 _SECONDS_FOR_A_SAMPLE = 60  # of work, so that a busy machine gives the same hints
@@ -105,10 +107,14 @@ class Replayer:
                 cell.cell_contents = walker.value(name, cell.cell_contents)
 
     def walker(self, visit: Callable[[Setting], Any]) -> Walker:
-        return Walker(visit, self.words(), {size for _, array in self.sample.row.arrays() for size in array.shape})
+        return Walker(visit, self.words(), self.sample.row.sizes())
+
+    def gathered(self, read: Callable[[CodeType], Iterable[T]]) -> set[T]:
+        """What `read` finds in any of the functions that have run."""
+        return set[T]().union(*map(read, self.codes.values()))
 
     def words(self) -> set[str]:
-        return set[str]().union(*map(words_in, self.codes.values()))
+        return self.gathered(words_in)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -46,7 +46,7 @@ def _ranks(seen: Seen) -> set[object]:
 
 def _shortened(replayer: Replayer, start: Change) -> Change:
     """With few rounds of its loops: a sampler's steps, or a model's layers and the list that has an item for each."""
-    counts = set[str]().union(*map(loop_counts_in, replayer.codes.values()))
+    counts = replayer.gathered(loop_counts_in)
     settings = Reach(replayer).of_call(start.is_rebuilt).whole_settings()
     long = [setting for setting in settings if setting.name in counts and setting.value > _FEW_ROUNDS]
     knobs = knobs_of(replayer.sample)

@@ -60,7 +60,7 @@ def study_of(
         unsettled += Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
     study.base = experiment.trials.index(experiment.base)
-    study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled} | _chosen(experiment)
+    study.doubts = reach.walker.opaque_sizes | {own.value for own in unsettled} | replayer.gathered(chosen_numbers_in)
     study.is_generic = reach.walker.has_met_code or bool((rebuilt or first).outside_sizes)
     study.may_end_early = replayer.fakes is None and has_break(sample.call.code)
     if replayer.is_spent:
@@ -72,29 +72,31 @@ def study_of(
 
 def _numbers(study: Study, experiment: Experiment, reach: Reach, rebuilt: Trial | None) -> set[int]:
     """Those that the source writes, or that nothing but the source can have given."""
-    first = rebuilt or experiment.trials[0]
-    sample = experiment.replayer.sample
+    first, replayer = rebuilt or experiment.trials[0], experiment.replayer
+    sample = replayer.sample
     is_for_others = reach.walker.has_met_code or _is_inherited(sample)  # their numbers are not its own
-    codes = [sample.call.code] if is_for_others else experiment.replayer.codes.values()
-    numbers = set[int]().union(*map(numbers_in, codes))
-    if not is_for_others:
+    if is_for_others:
+        numbers = set(numbers_in(sample.call.code))
+    else:
+        numbers = replayer.gathered(numbers_in)
         numbers.add(1)  # `unsqueeze` and `keepdim` spell no number
     has_choices = any(type(setting.value) is str for setting in reach.settings)  # such as a backbone's name
     is_open = has_choices or is_for_others or reach.walker.has_met_data or first.outside_sizes or first.has_read_files
-    if not is_open and not study.unsettled and experiment.replayer.fakes:
-        stuck = {knob.size for knob in experiment.stuck if knob.size > _LARGEST_UNPACKED}
-        free = {knob.size for knob in experiment.knobs if knob not in experiment.stuck}
-        sizes = {size for _, array in first.row.arrays() for size in array.shape} - free
-        sizes |= {knob.size for knob in experiment.stuck}
-        numbers |= sizes - stuck if len(stuck) > 1 else sizes  # several may be bound in a way that we didn't try
+    if not is_open and not study.unsettled and replayer.fakes:
+        numbers |= _unchanging_sizes(experiment, first.row)
     doubts = study.doubts | first.outside_sizes
-    # A setting of 1 that nothing could change is a stride or the like, and no size.
-    is_a_stride = rebuilt is not None and 1 not in reach.walker.opaque_sizes | first.outside_sizes | _chosen(experiment)
-    return numbers - (doubts - {1} if is_a_stride else doubts)
+    not_from_settings = reach.walker.opaque_sizes | first.outside_sizes | replayer.gathered(chosen_numbers_in)
+    if rebuilt is not None and 1 not in not_from_settings:
+        doubts.discard(1)  # a setting of 1 that nothing could change is a stride or the like, and no size
+    return numbers - doubts
 
 
-def _chosen(experiment: Experiment) -> set[int]:
-    return set[int]().union(*map(chosen_numbers_in, experiment.replayer.codes.values()))
+def _unchanging_sizes(experiment: Experiment, row: Row) -> set[int]:
+    free = {knob.size for knob in experiment.knobs if knob not in experiment.stuck}
+    stuck = {knob.size for knob in experiment.stuck}
+    sizes = (row.sizes() - free) | stuck
+    large = {size for size in stuck if size > _LARGEST_UNPACKED}
+    return sizes - large if len(large) > 1 else sizes  # several may be bound in a way that we didn't try
 
 
 def _is_inherited(sample: Sample) -> bool:
