@@ -43,8 +43,10 @@ def _other_arguments(experiment: Experiment, optional: Mapping[str, bool]) -> It
     start, replayer = experiment.base.change, experiment.replayer
     arguments = replayer.sample.call.arguments
     given = [name for name in optional if arguments[name] is not None]
-    for left_out in dict.fromkeys([*((name,) for name in given), tuple(given)] if given else []):
-        yield start._replace(arguments=dict.fromkeys(left_out))
+    for name in given:
+        yield start._replace(arguments={name: None})
+    if len(given) > 1:
+        yield start._replace(arguments=dict.fromkeys(given))
     for name, value in arguments.items():
         if value is not None or optional.get(name) is False:
             yield from (start._replace(arguments={name: other}) for other in _others(experiment, name, value))
@@ -66,8 +68,9 @@ def _other_settings(experiment: Experiment, settings: list[Setting], is_rebuilt:
 def _handed_back(experiment: Experiment, never_given: list[str]) -> Iterator[Change]:
     """A cache or a state comes back as an argument, in calls that a short run never came to."""
     start = experiment.base.change
-    trials = (trial for trial in experiment.trials if (trial.change.sizes, trial.change.settings) == start[:2])
-    results = [trial.row.result for trial in trials if isinstance(trial.row.result, Items)]
+    as_large = (trial for trial in experiment.trials if trial.change.sizes == start.sizes)
+    alike = (trial for trial in as_large if trial.change.settings == start.settings)
+    results = [trial.row.result for trial in alike if isinstance(trial.row.result, Items)]
     states = dict.fromkeys(state for result in results for state in result.items[1:])
     for name, state in itertools.product(never_given, states):
         yield start._replace(arguments={name: blank_like(state)})

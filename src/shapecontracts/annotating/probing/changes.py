@@ -72,7 +72,8 @@ def blank_like(seen: Seen) -> Any:
     if isinstance(seen, Array):
         return Kept(seen.shape, seen.dtype, requires_grad=False, values=None)
     if isinstance(seen, Items) and seen.kind != "dict":
-        return (tuple if seen.kind == "tuple" else list)(map(blank_like, seen.items))
+        items = [blank_like(item) for item in seen.items]
+        return tuple(items) if seen.kind == "tuple" else items
     return None
 
 
@@ -95,7 +96,8 @@ def arguments_for(sample: Sample, change: Change, fakes: Fakes | None, twin_of: 
         return container if length is None else [container[index % len(container)] for index in range(length)]
 
     given = {**sample.call.arguments, **change.arguments}
-    return {name: mapped(mapped(value, (name,), unchanged, resize), (name,), make) for name, value in given.items()}
+    resized = {name: mapped(value, (name,), unchanged, resize) for name, value in given.items()}
+    return {name: mapped(value, (name,), make) for name, value in resized.items()}
 
 
 def _with_values(kept: Kept, shape: list[int], zeroed: float) -> Tensor:

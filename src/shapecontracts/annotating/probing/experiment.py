@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..reading import cuts_off, opens_a_size
-from ..rows import RESULT, Array, Path, Row, Step, outline
+from ..rows import RESULT, Path, Row, Step, outline
 from .changes import VALUE, Change, Knob, knobs_of
 from .replays import Replayer, Trial
 
@@ -45,6 +45,18 @@ class Experiment:
     def keep(self, *trials: Trial | None) -> None:
         self.trials += filter(None, trials)
 
+    def rebase(self, trial: Trial) -> None:
+        """Keeps it, and makes all further changes to it."""
+        self.keep(trial)
+        self.base = trial
+
+    def note_free(self, part: tuple[Knob, ...], trial: Trial) -> None:
+        """The trial is one in which it has changed."""
+        self.free.append(part)
+        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
+        sizes = self.size(part[0]), trial.change.sizes[part[0]]
+        self.followers += [(part, place) for place in before if (before[place], after.get(place)) == sizes]
+
     def moved(self, trial: Trial) -> dict[Knob, int]:
         return {knob: size for knob, size in trial.change.sizes.items() if size != self.size(knob)}
 
@@ -84,13 +96,6 @@ class Experiment:
                 return False
         return True
 
-    def note_free(self, part: tuple[Knob, ...], trial: Trial) -> None:
-        """The trial is one in which it has changed."""
-        self.free.append(part)
-        before, after = _result_sizes(self.base.row), _result_sizes(trial.row)
-        sizes = self.size(part[0]), trial.change.sizes[part[0]]
-        self.followers += [(part, place) for place in before if (before[place], after.get(place)) == sizes]
-
     def _keeps_batch(self, trial: Trial, moved: Mapping[Knob, int], settings: Mapping[int, int]) -> bool:
         """`view(-1, 784)` takes images of twice the size, and makes twice as many of them."""
         batch = next((self.size(knob) for knob in self.knobs if knob.axis == 0), None)
@@ -101,5 +106,5 @@ class Experiment:
 
 
 def _result_sizes(row: Row) -> dict[tuple[Path, int], int]:
-    results: Iterable[tuple[Path, Array]] = ((path, array) for path, array in row.arrays() if path[0] == RESULT)
+    results = ((path, array) for path, array in row.arrays() if path[0] == RESULT)
     return {(path, axis): size for path, array in results for axis, size in enumerate(array.shape)}

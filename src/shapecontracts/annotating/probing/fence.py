@@ -39,6 +39,7 @@ _ACTING_BUILTINS = re.compile(
     r"|\.ndarray\.(tofile|dump)|\.(TextIOWrapper|Buffered(Writer|Random)|FileIO)\.(write|truncate)|\.socket\.send"
     r"|from_file"
 )
+_HARMLESS = ("shapecontracts", "tqdm")  # whatever their functions are called
 _QUESTIONS = ("is_", "get_", "__get")
 
 
@@ -103,13 +104,13 @@ def check_call(frame: FrameType, is_from_user: bool) -> None:
     """Of a function that is not the user's."""
     module, function = frame.f_globals.get("__name__") or "", frame.f_code.co_name
     package = module.partition(".")[0]
-    if package not in sys.stdlib_module_names and _ACTING_FUNCTIONS.match(function) and not _is_harmless(package):
+    if package not in sys.stdlib_module_names and _ACTING_FUNCTIONS.match(function) and package not in _HARMLESS:
         raise Stopped(f"it calls {package}'s {function}")
     if not is_from_user or function.startswith(_QUESTIONS) or function == "__del__":
         return
     if owner_of(frame.f_code.co_filename) is Owner.LIBRARY and not _only_computes(package):
         raise Stopped(f"it calls {package}")
-    if f"{module}.".startswith(_ACTING_MODULES) and not _is_layers(frame):
+    if f"{module}.".startswith(_ACTING_MODULES) and not _is_part_of_a_layer(frame):
         raise Stopped(f"it calls {module}")
 
 
@@ -123,15 +124,10 @@ def _is_acting(module: str | None, name: str) -> bool:
     return _ACTING_BUILTINS.search(f"{module or ''}.{name}") is not None
 
 
-def _is_harmless(package: str) -> bool:
-    return package in ("shapecontracts", "tqdm")
-
-
-def _is_layers(frame: FrameType) -> bool:
+def _is_part_of_a_layer(frame: FrameType) -> bool:
     is_method = isinstance(frame.f_locals.get("self"), nn.Module)
-    return (is_method and frame.f_code.co_name in ("__init__", "forward")) or "functional" in frame.f_globals[
-        "__name__"
-    ]
+    is_functional = "functional" in frame.f_globals["__name__"]
+    return is_functional or (is_method and frame.f_code.co_name in ("__init__", "forward"))
 
 
 @functools.cache

@@ -36,10 +36,10 @@ def _tell_apart(experiment: Experiment) -> None:
     """In the base of further changes, no sizes are equal by chance."""
     for part in reversed(experiment.free):
         size, taken = experiment.size(part[0]), {experiment.size(knob) for knob in experiment.knobs if knob not in part}
-        others = [other for other in (size + 1, 2 * size, 3 * size, size - 1, size // 2) if other not in taken]
-        if size in taken and (trial := experiment.attempt(_changes(experiment, [part], [n for n in others if n > 1]))):
-            experiment.keep(trial)
-            experiment.base = trial
+        nearby = (size + 1, 2 * size, 3 * size, size - 1, size // 2)
+        others = [other for other in nearby if other > 1 and other not in taken]
+        if size in taken and (trial := experiment.attempt(_changes(experiment, [part], others))):
+            experiment.rebase(trial)
 
 
 def _group_of(experiment: Experiment, knob: Knob) -> object:
@@ -78,8 +78,7 @@ def _lift(experiment: Experiment, ones: Knobs) -> None:
         trial = experiment.attempt(_changes(experiment, parts, [size]))
         if trial is None:
             return
-        experiment.keep(trial)
-        experiment.base = trial
+        experiment.rebase(trial)
         _try_broadcasts(experiment, [knob for knob in ones if knob in trial.change.sizes])
         ones = tuple(knob for knob in ones if knob not in trial.change.sizes)
 
@@ -89,7 +88,8 @@ def _try_broadcasts(experiment: Experiment, lifted: list[Knob]) -> None:
     for group in grouped(lifted, lambda knob: knob.path[0])[1:]:
         if all((knob.path, knob.axis) in experiment.always_one for knob in group):
             trial = experiment.attempt([experiment.with_size(group, 1)])
-            experiment.keep(trial if trial and not experiment.result_changes(trial) else None)
+            if trial and not experiment.result_changes(trial):
+                experiment.keep(trial)
 
 
 def _vary_group(experiment: Experiment, group: Knobs) -> None:
@@ -142,26 +142,28 @@ def try_edges(experiment: Experiment, trial: Trial, change_to: Callable[[int], C
     knob, new = next(iter(experiment.moved(trial).items()))
     old = experiment.size(knob)
     small = [size for size in (2, 3, old // 4) if 1 < size < old]
-    if not followers:  # `x[:8]` follows only a small one
-        experiment.keep(experiment.attempt(map(change_to, small)) if experiment.may_cut_off() else None)
+    if not followers:
+        if experiment.may_cut_off():  # `x[:8]` follows only a small one
+            experiment.keep(experiment.attempt(map(change_to, small)))
         return
-    far = _far_factor(experiment, old)
-    wanted = [[old + 1, old - 1, old + 2, old + 4, old + 8], [old * far, old * 8], small]
+    far = old * _far_factor(experiment, old)
+    nearby = [old + 1, old - 1, old + 2, old + 4, old + 8]
+    wanted = [nearby, [far, old * 8], small]  # of each list, the first size that works
     strides = {round((new - old) / (after - before)) for before, after in followers}
     for stride in sorted(stride for stride in strides if 1 < stride <= _LARGEST_STRIDE):
-        multiple = stride * max(2, -(-old // stride))
+        multiple = stride * max(2, (old + stride - 1) // stride)
         wanted += [[multiple - 1], [multiple], [multiple + 1]]
     tried = {old, new}
     for sizes in wanted:
         fresh = [size for size in sizes if size > 1 and size not in tried]
         if edge := experiment.attempt(map(change_to, fresh)):
             experiment.keep(edge)
-            tried.add(size := edge.change.sizes[knob])
-            is_rounded = len(experiment.result_changes(edge)) < len(followers) or any(
-                before == old and after != size for before, after in experiment.result_changes(edge)
-            )
-            if is_rounded and sizes is wanted[0]:
-                wanted += [[old * far - 1], [old * far + 1]]
+            size, changes = edge.change.sizes[knob], experiment.result_changes(edge)
+            tried.add(size)
+            has_strayed = any(before == old and after != size for before, after in changes)
+            is_rounded = has_strayed or len(changes) < len(followers)
+            if is_rounded and sizes is nearby:
+                wanted += [[far - 1], [far + 1]]
 
 
 def _far_factor(experiment: Experiment, size: int) -> int:

@@ -79,7 +79,10 @@ class Onlooker:
         is_from_user = frame.f_back is not None and frames.is_users_file(frame.f_back.f_code.co_filename)
         if frames.is_users_file(frame.f_code.co_filename):
             with no_modes():
-                self._enter(frame) if event == "call" else self._leave(frame, value)
+                if event == "call":
+                    self._enter(frame)
+                else:
+                    self._leave(frame, value)
         elif event == "call":
             check_call(frame, is_from_user)
         elif is_from_user and frame.f_globals.get("__package__") == "einops":

@@ -17,7 +17,7 @@ from .fence import Stopped
 _ANY_FLOAT = 0.5
 _READ_A_NUMBER = frozenset({"item", "__float__", "tolist"})
 _UNCOUNTED = frozenset({"__get__", "__set__", "size", "dim", "numel", "is_floating_point", "__len__"})
-_SELECT = {"__getitem__": 1, "__setitem__": 1, "masked_select": 1, "nonzero": 0, "argwhere": 0}  # where the mask is
+_MASK_AT = {"__getitem__": 1, "__setitem__": 1, "masked_select": 1, "nonzero": 0, "argwhere": 0}
 
 
 class TooLong(Stopped):
@@ -62,7 +62,7 @@ class Operations(TorchFunctionMode):
             raise Stopped("it hands a tensor to numpy")
         if name == "from_file":
             raise Stopped("it maps a file")
-        if name in ("cuda", "pin_memory") or (is_fake(first) and name[-1:] == "_" and _is_fill(name)):
+        if name in ("cuda", "pin_memory") or (is_fake(first) and _fills_in_place(name)):
             return first
         if is_fake(first) and name in _READ_A_NUMBER and first.is_floating_point() and first.dim() <= 1:
             return [_ANY_FLOAT] * len(first) if name == "tolist" and first.dim() else _ANY_FLOAT  # a loss or a rate
@@ -73,8 +73,8 @@ class Operations(TorchFunctionMode):
             args = tuple("cpu" if isinstance(part, torch.device | str | int) else part for part in args[:2]) + args[2:]
         if kwargs.get("device") is not None:
             kwargs = kwargs | {"device": "cpu"}
-        if self._thins_masks and (name in _SELECT or (name == "where" and len(args) == 1)):
-            args = _thinned(args, at=_SELECT.get(name, 0))
+        if self._thins_masks and (name in _MASK_AT or (name == "where" and len(args) == 1)):
+            args = _thinned(args, at=_MASK_AT.get(name, 0))
         op = op_of(func)
         if not _fits(name, args) or (is_fake(first) and self._indices.overruns(op, args, kwargs)):
             raise RuntimeError(f"the operands of {name} don't fit")
@@ -109,5 +109,5 @@ def _thinned(args: tuple[Any, ...], at: int) -> tuple[Any, ...]:
     return (*args[:at], thinned(args[at]), *args[at + 1 :]) if at < len(args) else args
 
 
-def _is_fill(name: str) -> bool:
-    return facts_of(name.strip("_")).family == "fill"
+def _fills_in_place(name: str) -> bool:
+    return name.endswith("_") and facts_of(name.strip("_")).family == "fill"

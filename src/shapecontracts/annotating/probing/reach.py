@@ -16,7 +16,8 @@ class Reach:
         self.walker = replayer.walker(self._note)
 
     def _note(self, setting: Setting) -> Any:
-        self.settings += [] if setting in self.settings else [setting]
+        if setting not in self.settings:
+            self.settings.append(setting)
         return setting.value
 
     def of_constructor(self, made: Any, _: object = None) -> "Reach":

@@ -130,7 +130,7 @@ class Replayer:
     @contextlib.contextmanager
     def _stage(self, change: Change) -> Iterator[World]:
         owner, self._outside = self.sample.owner, []
-        has_read_files()
+        has_read_files()  # so that earlier reads don't count
         layers = owner if isinstance(owner, nn.Module) else nn.Module()
         with isolated(layers, self._converted, lends_arrays=True) as world, torch.inference_mode(False):
 

@@ -58,7 +58,8 @@ class Walker:
         if kind in (tuple, list) and len(value) <= _MOST_ITEMS:
             items = [self.value(f"{name}[{index}]", item, depth + 1) for index, item in enumerate(value)]
             if items and all(type(item) is int for item in items):  # one more stage
-                items += items[-1:] * (self._visit(Setting(f"len({name})", len(items))) - len(items))
+                length = self._visit(Setting(f"len({name})", len(items)))
+                items += [items[-1]] * (length - len(items))
             is_same = len(items) == len(value) and all(map(operator.is_, items, value))
             return value if is_same else kind(items)
         self.fields(value, depth)
@@ -120,7 +121,8 @@ class Walker:
         elif isinstance(value, tuple | list | dict | set | frozenset | range):
             self.opaque_sizes.add(len(value))
             for _, item in (entries_of(value, 0) or [])[:1]:
-                self.opaque_sizes |= {len(item)} if type(item) in (tuple, list) else set()
+                if type(item) in (tuple, list):
+                    self.opaque_sizes.add(len(item))
 
 
 def _is_code(value: Any) -> bool:

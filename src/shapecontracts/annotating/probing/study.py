@@ -53,10 +53,11 @@ def study_of(
     rebuilt = rebuilt_trial(replayer, first)
     experiment = Experiment(replayer, quicker_trial(replayer, rebuilt or first) or first, seen)
     vary_sizes(experiment)
-    reach = Reach(replayer).of_call(is_rebuilt=rebuilt is not None)
-    unsettled = vary_settings(experiment, reach.settings, is_rebuilt=rebuilt is not None)
-    vary_branches(experiment, optional, reach.settings, is_rebuilt=rebuilt is not None)
-    if rebuilt is None:
+    is_rebuilt = rebuilt is not None
+    reach = Reach(replayer).of_call(is_rebuilt)
+    unsettled = vary_settings(experiment, reach.settings, is_rebuilt)
+    vary_branches(experiment, optional, reach.settings, is_rebuilt)
+    if not is_rebuilt:
         unsettled += Reach(replayer).of_constructor(sample.owner).whole_settings()
     study = Study(function, experiment.trials, reach.settings, unsettled)
     study.base = experiment.trials.index(experiment.base)
