@@ -1,6 +1,7 @@
 """Which of the functions that ran get hints, and why the others don't."""
 
 import ast
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,10 +26,8 @@ _TAKE_A_FUNCTION = frozenset({"custom_op", "script"})
 
 class Choice:
     def __init__(self, recorder: Recorder, roots: Sequence[Path]) -> None:
-        self._recorder, self._roots = recorder, roots
-        # As they were when the program loaded them.
-        paths = [path for path in list(as_started) if _is_inside(path, roots) and not path.endswith(".pyc")]
-        self.documents = {path: Document(path, as_started[path]) for path in paths if _parses(path)}
+        self._recorder = recorder
+        self.documents = _documents_under(roots)
         self.definitions = {
             FunctionId(path, first_line(node), name): node
             for path, document in self.documents.items()
@@ -58,7 +57,8 @@ class Choice:
             return False
         if function.path not in self.documents:
             remark = Remark(Place(function.path, 1), "no hints, as this file is outside the project")
-            self.remarks += [] if remark in self.remarks else [remark]
+            if remark not in self.remarks:
+                self.remarks.append(remark)
             return False
         if function in self.definitions and _is_part_of_a_test(function, self.definitions[function]):
             return False
@@ -70,10 +70,8 @@ class Choice:
         definition, document = self.definitions.get(history.id), self.documents[history.id.path]
         if definition is None:
             return "the code that ran was rewritten from its source"
-        readers = filter(
-            _HANDS_OFF.search, (ast.unparse(getattr(node, "func", node)) for node in definition.decorator_list)
-        )
-        if reader := next(readers, None) or self._handed_over.get(history.id.name):
+        decorators = (ast.unparse(getattr(node, "func", node)) for node in definition.decorator_list)
+        if reader := next(filter(_HANDS_OFF.search, decorators), None) or self._handed_over.get(history.id.name):
             return self._recorder.readers.reasons.get(history.id, f"`{reader}` goes by its annotations")
         classes = [node for node in document.ancestors(definition) if isinstance(node, ast.ClassDef)]
         owners = [definition, *classes] if definition.name == "forward" else [definition]
@@ -83,8 +81,9 @@ class Choice:
             return "it has a type comment"
         if any(name.startswith("__") for name in annotations_of(definition)) and classes:
             return "Python renames its parameter that starts with two underscores"
-        reason = self._recorder.readers.reasons.get(history.id) or history.obstacle
-        return reason or ("" if history.rows() else "none of its calls finished")
+        if reason := self._recorder.readers.reasons.get(history.id) or history.obstacle:
+            return reason
+        return "" if history.rows() else "none of its calls finished"
 
     def _spare_for_torchscript(self) -> None:
         """An export after training is just what a short run doesn't come to."""
@@ -108,13 +107,14 @@ class Choice:
         return found
 
 
-def _parses(path: str) -> bool:
-    """The program may have run a file's text in another form."""
-    try:
-        Document(path, as_started[path])
-    except (SyntaxError, ValueError):
-        return False
-    return True
+def _documents_under(roots: Sequence[Path]) -> dict[str, Document]:
+    """As they were when the program loaded them."""
+    documents = {}
+    for path in list(as_started):
+        if _is_inside(path, roots) and not path.endswith(".pyc"):
+            with contextlib.suppress(SyntaxError, ValueError):  # the program may have run its text in another form
+                documents[path] = Document(path, as_started[path])
+    return documents
 
 
 def _is_inside(path: str, roots: Sequence[Path]) -> bool:

@@ -39,18 +39,23 @@ class Vetting:
         return outcome
 
     def _new_findings(self, contents: Mapping[str, bytes]) -> list[Finding]:
-        after = [own for own in self._findings(contents) if own.source not in self._failed_at] if contents else []
+        if not contents:
+            return []
+        after = [finding for finding in self._findings(contents) if finding.source not in self._failed_at]
         before = self._findings({}) if after else []
-        known = {(own.path, own.rule, text) for own in before for text in (own.source, own.message)}
-        return [
-            own for own in after if known.isdisjoint((own.path, own.rule, text) for text in (own.source, own.message))
-        ]
+        known = {mark for finding in before for mark in _marks(finding)}
+        return [finding for finding in after if known.isdisjoint(_marks(finding))]
 
     def _findings(self, contents: Mapping[str, bytes]) -> list[Finding]:
         for path in self._paths:
             self._workspace.set_text(path, contents.get(path, as_started[path]))
         report = combined(map(self._workspace.check, self._paths))
         return [finding for finding in report.findings if finding.severity != "note"]
+
+
+def _marks(finding: Finding) -> list[tuple[str, str, str]]:
+    """By either it is known again. Hints move its line, and may change the line's text or the message."""
+    return [(finding.path, finding.rule, text) for text in (finding.source, finding.message)]
 
 
 def _around(finding: Finding, contents: Mapping[str, bytes], functions: Sequence[Inferred]) -> list[Inferred]:

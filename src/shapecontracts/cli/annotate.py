@@ -24,6 +24,7 @@ from .programs import command_line, join_users_threads, print_failure, start
 from .terminal import write
 
 _INTERRUPTED = 130
+_CLEAR_LINE = "\033[K"
 _PROJECT_MARKS = (".git", "pyproject.toml", "setup.py")
 
 
@@ -40,11 +41,11 @@ def main(options: argparse.Namespace) -> int:
     if words is None:
         return 2
     patch_goes_to = own_stdout() if options.diff else None
-    started_in, streams = Path.cwd(), (sys.stdout, sys.stderr)
+    started_in, stdout, stderr = Path.cwd(), sys.stdout, sys.stderr
     roots = [started_in] if options.module else [started_in, _project_of(Path(words[0]).resolve())]
     recorder = Recorder()
     ending = _run(words, options, recorder)
-    sys.stdout, sys.stderr = streams  # the program may have changed these
+    sys.stdout, sys.stderr = stdout, stderr  # the program may have changed these
     os.chdir(started_in)
     with contextlib.suppress(ValueError):  # or closed them
         sys.stdout.flush()
@@ -52,8 +53,8 @@ def main(options: argparse.Namespace) -> int:
         write(ending.remark, sys.stderr)
 
     def show_progress(task: str) -> None:
-        if streams[1].isatty():
-            print(f"\r\033[K{task}", end="\r", file=streams[1], flush=True)
+        if stderr.isatty():  # not `sys.stderr`, which leads nowhere during the replays
+            print(f"\r{_CLEAR_LINE}{task}", end="\r", file=stderr, flush=True)
 
     project = Project(recorder, roots, options.contract)
     try:
@@ -91,7 +92,8 @@ def _compiled(source: bytes, path: str) -> CodeType:
 
 
 def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> Ending:
-    limit, ending = StepLimit(options.steps) if options.steps else None, Ending(0)
+    limit = StepLimit(options.steps) if options.steps else None
+    ending = Ending(0)
     try:
         with limit.applied(recorder) if limit else contextlib.nullcontext(), recorder.recording():
             start(words, options.module, _compiled)
@@ -116,7 +118,7 @@ def _run(words: list[str], options: argparse.Namespace, recorder: Recorder) -> E
 
 def _print_remarks(outcome: Outcome) -> None:
     if sys.stderr.isatty():
-        print("\033[K", end="", file=sys.stderr)
+        print(_CLEAR_LINE, end="", file=sys.stderr)
     for place, message in sorted(outcome.remarks):
         write(f"{short_path(place.path)}:{place.line}: note: {message}", sys.stderr)
     for fault in outcome.faults:

@@ -13,6 +13,7 @@ from ..rows import FunctionId
 _RESUME = dis.opmap["RESUME"]
 _RETURNS = frozenset(dis.opmap[name] for name in ("RETURN_VALUE", "RETURN_CONST") if name in dis.opmap)
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 _real_path = functools.cache(os.path.realpath)
 
@@ -60,7 +61,7 @@ def hands_out(frame: FrameType, value: object) -> bool:
 
 
 def parameter_names(code: CodeType) -> tuple[str, ...]:
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    starred = (code.co_flags & _STARRED).bit_count()
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
 

@@ -25,8 +25,8 @@ class History:
     has_caught_errors: bool = False  # it has raised, and the program has gone on
     _calls: int = 0
     _recent: dict[Row, None] = field(default_factory=dict)
-    _rows: dict[object, dict[object, dict[Row, None]]] = field(default_factory=dict)
-    _sampled: dict[object, list[tuple[int, object]]] = field(default_factory=dict)
+    _rows: dict[object, dict[object, dict[Row, None]]] = field(default_factory=dict)  # by outline, then by pattern
+    _sampled: dict[object, list[tuple[int, Values]]] = field(default_factory=dict)  # by outline, with the owners' ids
 
     def is_worth_watching(self) -> bool:
         self._calls += 1

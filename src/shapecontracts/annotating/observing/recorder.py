@@ -108,7 +108,8 @@ class Recorder:
             history.obstacle = "shapecontracts failed on it"
             self.faults.append(fault)
 
-        with guard(Place(*history.id[:2]), history.id.name, give_up), no_modes(), no_dispatch_modes():
+        function = history.id
+        with guard(Place(function.path, function.line), function.name, give_up), no_modes(), no_dispatch_modes():
             step(frame, history, value)
 
     def _history_of(self, code: CodeType, namespace: dict[str, Any]) -> History | None:

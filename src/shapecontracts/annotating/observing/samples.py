@@ -25,24 +25,24 @@ class Kept(NamedTuple):
     values: Tensor | None
 
 
-Change = Callable[[Any, Path], Any]
+Convert = Callable[[Any, Path], Any]
 
 
 def unchanged(part: Any, _: Path) -> Any:
     return part
 
 
-def mapped(value: Any, path: Path, change: Change, change_container: Change = unchanged) -> Any:
-    """A copy of the containers, with `change` applied to all else."""
+def mapped(value: Any, path: Path, convert: Convert, convert_container: Convert = unchanged) -> Any:
+    """A copy of the containers, with `convert` applied to all else."""
     entries = entries_of(value, len(path) - 1)
     if entries is None or len(entries) != len(value):
-        return change(value, path)
-    items = [mapped(item, (*path, step), change, change_container) for step, item in entries]
+        return convert(value, path)
+    items = [mapped(item, (*path, step), convert, convert_container) for step, item in entries]
     if isinstance(value, dict):
         twin = value.copy()
         twin.update(zip(value, items, strict=True))
-        return change_container(twin, path)
-    return change_container(type(value)(items), path)
+        return convert_container(twin, path)
+    return convert_container(type(value)(items), path)
 
 
 def _kept(value: Any, _: Path) -> Any:
