@@ -29,6 +29,10 @@ class Axis:
         return self.slots[0].is_variadic
 
     @property
+    def is_ragged(self) -> bool:
+        return self.slots[0].is_ragged
+
+    @property
     def is_in_arguments(self) -> bool:
         return not self.slots[0].leaf.is_result
 
@@ -39,15 +43,16 @@ class Axis:
     @property
     def constant(self) -> int | None:
         """Its size, if it never had another."""
-        first, *others = set(self.sizes.values()) or {()}
-        return first if isinstance(first, int) and not others and not self.slots[0].is_ragged else None
+        sizes = set(self.sizes.values())
+        only = sizes.pop() if len(sizes) == 1 else None
+        return only if isinstance(only, int) and not self.is_ragged else None
 
     def seen(self, rows: int) -> set[Size]:
         return {size for row, size in self.sizes.items() if row < rows}
 
     def agrees_with(self, other: "Axis") -> bool:
         mine = self.sizes
-        is_ragged = self.slots[0].is_ragged or other.slots[0].is_ragged
+        is_ragged = self.is_ragged or other.is_ragged
         return not is_ragged and all(mine.get(row, size) == size for row, size in other.sizes.items())
 
 
@@ -81,7 +86,13 @@ class Layout(NamedTuple):
     most_named: int = 64
 
 
-_LAYOUTS = [Layout(True, 1, most_named=1), Layout(True, 1), Layout(True, 0), Layout(False, 1), Layout(False, 0)]
+_LAYOUTS = [
+    Layout(is_leading=True, least=1, most_named=1),
+    Layout(is_leading=True, least=1),
+    Layout(is_leading=True, least=0),
+    Layout(is_leading=False, least=1),
+    Layout(is_leading=False, least=0),
+]
 
 
 class Evidence(NamedTuple):
@@ -181,16 +192,15 @@ def _broadcasts(slot: Slot, axis: Axis) -> bool:
     wide = {row: size for row, size in slot.sizes.items() if size != 1}
     fits = all(sizes.get(row) == size for row, size in wide.items())
     is_evident = len(set(wide.values())) > 1 and len(wide) < len(slot.sizes)
-    return fits and is_evident and not slot.is_ragged and not axis.slots[0].is_ragged
+    return fits and is_evident and not slot.is_ragged and not axis.is_ragged
 
 
 def _find_formula(axis: Axis, earlier: list[Axis], evidence: Evidence) -> None:
     sizes = {row: size for row, size in axis.sizes.items() if isinstance(size, int)}
-    if len(set(sizes.values())) < 2 or axis.slots[0].is_ragged:
+    if len(set(sizes.values())) < 2 or axis.is_ragged:
         return
-    axis.parameter = next(
-        (name for name, values in evidence.parameters.items() if _follows(sizes, values, evidence.seen)), ""
-    )
+    followed = (name for name, values in evidence.parameters.items() if _follows(sizes, values, evidence.seen))
+    axis.parameter = next(followed, "")
     if axis.parameter or not evidence.takes_arithmetic:  # the name is plainer than any rounding
         return
     columns: dict[Axis | str, list[int]] = {}
@@ -208,11 +218,9 @@ def _follows(sizes: Mapping[int, int], values: Sequence[int], seen: int) -> bool
     """In all of the run's calls and at another value too, and it never changes while the parameter stays."""
     pairs = {(values[row], size) for row, size in sizes.items()}
     alike = {size for row, size in sizes.items() if size == values[row]}
-    return (
-        len(alike) > 1
-        and len(pairs) == len(dict(pairs))
-        and all(size == values[row] for row, size in sizes.items() if row < seen)
-    )
+    has_one_size_for_a_value = len(pairs) == len(dict(pairs))
+    was_equal_in_the_run = all(size == values[row] for row, size in sizes.items() if row < seen)
+    return len(alike) > 1 and has_one_size_for_a_value and was_equal_in_the_run
 
 
 def _is_bound(axis: Axis) -> bool:

@@ -74,10 +74,10 @@ def forms_of(rows: Sequence[Row], real: int, starred: str | None) -> dict[str, F
                 seen = seen._replace(kind="list", steps=(Step.EACH,) * len(seen.items))
             entries[name].append(Entry(number, (name,), seen))
     results = entries.pop(RESULT)
-    forms = {name: _Merger(real).form(own, False) for name, own in entries.items()}
+    forms = {name: _Merger(real).form(own, is_listed=False) for name, own in entries.items()}
     # A result's ranks are worth a `*name` if they follow an argument's. Else they are a flag's, or a `squeeze`'s.
     has_ranks = any(len(leaf.ranks) > 1 for form in forms.values() for leaf in form.leaves())
-    forms[RESULT] = _Merger(real, is_result=True, parts_ranks=not has_ranks).form(results, False)
+    forms[RESULT] = _Merger(real, is_result=True, splits_by_rank=not has_ranks).form(results, is_listed=False)
     for leaf in (leaf for form in forms.values() for leaf in form.leaves()):
         leaf.may_be_missing = leaf.is_listed or len(leaf.shapes) < len(rows)
     return forms
@@ -90,8 +90,8 @@ def _kind(seen: Seen) -> str:
 
 
 class _Merger:
-    def __init__(self, real: int, is_result: bool = False, parts_ranks: bool = False) -> None:
-        self._real, self._is_result, self._parts_ranks = real, is_result, parts_ranks
+    def __init__(self, real: int, is_result: bool = False, splits_by_rank: bool = False) -> None:
+        self._real, self._is_result, self._splits_by_rank = real, is_result, splits_by_rank
 
     def form(self, entries: list[Entry], is_listed: bool) -> Form:
         real_kinds = {_kind(entry.seen) for entry in entries if entry.row < self._real} | {NONE.kind}
@@ -99,15 +99,15 @@ class _Merger:
         arrays = collections.defaultdict(list)
         for entry in entries:
             if isinstance(entry.seen, Array):
-                arrays[len(entry.seen.shape) if self._parts_ranks and not is_listed else None].append(entry)
+                rank = len(entry.seen.shape) if self._splits_by_rank and not is_listed else None
+                arrays[rank].append(entry)
         others = (Other("int") if isinstance(entry.seen, Number) else entry.seen for entry in entries)
         form = Form([self._leaf(own, is_listed) for own in arrays.values()])
         form.others = [other for other in dict.fromkeys(others) if isinstance(other, Other)]
+        containers = [(entry, entry.seen) for entry in entries if isinstance(entry.seen, Items)]
         for kind in ("tuple", "list", "dict"):
-            own = [
-                (entry, entry.seen) for entry in entries if isinstance(entry.seen, Items) and entry.seen.kind == kind
-            ]
-            form.containers += self._containers(kind, own, is_listed) if own else []
+            if of_kind := [(entry, items) for entry, items in containers if items.kind == kind]:
+                form.containers += self._containers(kind, of_kind, is_listed)
         return form
 
     def _leaf(self, entries: list[Entry], is_listed: bool) -> Leaf:
@@ -136,11 +136,12 @@ class _Merger:
         lengths = sorted({len(items.items) for _, items in entries})
         if kind != "tuple" or _is_open_ended(lengths, all_items):
             return [Container(kind, [self.form(all_items, is_listed=True)], key_kind=key_kind)]
-        places = (
-            [[item for n, item in inside if (n, item.path[-1]) == (length, at)] for at in range(length)]
-            for length in lengths
-        )
-        return [Container(kind, [self.form(items, is_listed) for items in own], is_fixed=True) for own in places]
+        tuples = []
+        for length in lengths:
+            as_long = [item for its_length, item in inside if its_length == length]
+            parts = [self.form([item for item in as_long if item.path[-1] == at], is_listed) for at in range(length)]
+            tuples.append(Container(kind, parts, is_fixed=True))
+        return tuples
 
 
 def _is_open_ended(lengths: list[int], items: list[Entry]) -> bool:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Sequence
 
+from ...dims.notation import Dims
 from ...findings.finding import Place
 from ...findings.source import Function
 from ..declared import annotations_of, declared_names, dims_in
@@ -32,10 +33,9 @@ class Inferred:
         if any(study.is_generic for study in studies):
             doubts |= set(CONSTANTS)
         settings = {own.value for study in studies for own in study.settings if type(own.value) is int}
-        self.axes = axes_of(
-            self.leaves,
-            Evidence(self.seen, self.is_probed, doubts, settings, self._whole_parameters(), self._takes_arithmetic()),
-        )
+        parameters = self._whole_parameters()
+        evidence = Evidence(self.seen, self.is_probed, doubts, settings, parameters, self._takes_arithmetic())
+        self.axes = axes_of(self.leaves, evidence)
         self.setting_names = {own.name for study in studies for own in study.settings}
         self.reserved = declared_names(definition, self.namespace)
 
@@ -51,8 +51,11 @@ class Inferred:
         return not is_checked_alone and not any(study.may_end_early for study in self.studies)
 
     def _whole_parameters(self) -> dict[str, list[int]]:
-        columns = zip(*(row.arguments for row in self.rows), strict=True)
-        values = {column[0][0]: [seen.value for _, seen in column if isinstance(seen, Number)] for column in columns}
+        values: dict[str, list[int]] = {}
+        for row in self.rows:
+            for name, seen in row.arguments:
+                if isinstance(seen, Number):
+                    values.setdefault(name, []).append(seen.value)
         return {name: own for name, own in values.items() if len(own) == len(self.rows)}
 
     def siblings(self, slot: Slot) -> list[Axis]:
@@ -71,12 +74,7 @@ class Inferred:
             if len(all_dims) != len(siblings):
                 continue
             dims = all_dims[siblings.index(slot.leaf)]
-            names = set()
-            for rank in slot.leaf.ranks:
-                span = (slot.position(rank), slot.end(rank))
-                spans = dims.spans(rank) if dims.fits_rank(rank) else []
-                plain = (own for own, *its in spans if tuple(its) == span and own.variadic == slot.is_variadic)
-                names.add(next((own.name for own in plain if not own.broadcast), None))
+            names = {_name_over(slot, dims, rank) for rank in slot.leaf.ranks}
             if len(names) == 1 and (name := names.pop()):
                 return name.lstrip("*")
         return None
@@ -103,3 +101,14 @@ class Inferred:
             if isinstance(value, ast.Name):
                 return value.id
         return ""
+
+
+def _name_over(slot: Slot, dims: Dims, rank: int) -> str | None:
+    """That of the word which covers just the slot's axes, in a tensor of this rank."""
+    if not dims.fits_rank(rank):
+        return None
+    for dim, start, end in dims.spans(rank):
+        is_over_it = (start, end) == (slot.position(rank), slot.end(rank))
+        if is_over_it and dim.variadic == slot.is_variadic and not dim.broadcast:
+            return dim.name
+    return None

@@ -10,6 +10,7 @@ from .axes import Axis, Slot
 from .kin import Kin
 
 _SPELLED, _USUAL = 10, 1  # votes
+_COUNTERPARTS = {"channels": "length", "length": "channels"}
 
 
 class Guesser:
@@ -45,15 +46,14 @@ class Guesser:
         if spelled and spelled != BATCH:
             return spelled, _SPELLED
         pairs = zip(function.axes.slots[slot.leaf], axes, strict=True)
-        batch_at = [own.position(len(shape)) for own, its in pairs if its in self.batches or own.stop is not None]
+        batch_at = [own.position(len(shape)) for own, its in pairs if its in self.batches or own.is_variadic]
         others = [at for at in range(len(shape)) if at == position or at not in batch_at[:1]]
         roles = usual_roles([shape[at] for at in others], slot.leaf.dtypes[0], words, len(others) < len(shape))
         role = roles[others.index(position)]
         if len(others) == 2 and role in ("rows", "seq", "features"):
-            partner = self._kin.called(
-                [own for own in axes if own is not axis and own not in self.batches], Source.ROLE
-            )
-            role = {"channels": "length", "length": "channels"}.get(next(iter(partner), ""), role)
+            partners = [own for own in axes if own is not axis and own not in self.batches]
+            partners_role = next(iter(self._kin.called(partners, Source.ROLE)), "")
+            role = _COUNTERPARTS.get(partners_role, role)
         is_square = len(shape) == 2 and len(set(axes)) == 1
         return "n" if is_square else role, _USUAL * len(shape) ** 2
 
@@ -106,8 +106,7 @@ class Guesser:
     def _leads(self, axis: Axis) -> bool:
         """With no loader to go by, or beside a batch of just its size."""
         function = self._kin.owner[axis]
-        is_alike = any(
-            function.seen_sizes(axis) == function.seen_sizes(own) for own in function.axes.all if own in self.batches
-        )
+        batches = [own for own in function.axes.all if own in self.batches]
+        is_alike = function.seen_sizes(axis) in map(function.seen_sizes, batches)
         ranks = [min(slot.leaf.ranks) for slot in self._leading_slots(axis)]
         return bool(ranks) and axis.slots[0].start == 0 and (is_alike or (not self._batch_sizes and max(ranks) > 1))

@@ -59,18 +59,25 @@ class Namer:
         family = self._families[axis]
         near, far = self._named_neighbours([axis]), self._named_neighbours(family)
         role = self._sure_role(axis, family) or _most_common(name.role for name in far if name.role != BATCH)
-        spelled = [name for name in _as_names(self._kin.called(family, Source.VARIABLE)) if name not in _SAY_NOTHING]
-        spelled = [name for name in spelled if (name != "n" if role == BATCH else role_of(name) != BATCH)]
+        spelled = self._spelled_names(family, role)
         guess = role or self._guesser.role(family)
         if declared := _most_common(name.text for name in far if name.is_declared and name.role in (role, "")):
             return Name(declared, guess, is_borrowed=True)
         has_its_name = role in OF_DATA or (guess in OF_DATA and bool(spelled))  # the data's own, whatever a caller's
-        for names in [] if has_its_name else self._borrowable(axis, near, far):
-            if names and not (spelled and set(names) == {"features"}):
-                return Name(_most_common(names), guess, is_borrowed=True)
+        if not has_its_name:
+            for names in self._borrowable(axis, near, far):
+                if names and not (spelled and set(names) == {"features"}):
+                    return Name(_most_common(names), guess, is_borrowed=True)
         is_graph = role == BATCH and any("edge_index" in self._kin.owner[own].forms for own in family)
         name = _most_common(spelled) or ("nodes" if is_graph else role)
         return Name(name or guess, guess, is_guess=not name)
+
+    def _spelled_names(self, family: list[Axis], role: str) -> list[str]:
+        """Those of the variables that hold its size, as far as they suit its role."""
+        names = _as_names(self._kin.called(family, Source.VARIABLE))
+        if role == BATCH:
+            return [name for name in names if name not in _VAGUE]
+        return [name for name in names if name not in _SAY_NOTHING and role_of(name) != BATCH]
 
     def _borrowable(self, axis: Axis, near: list[Name], far: list[Name]) -> list[list[str]]:
         """The names of other functions' settings, the closest first."""

@@ -87,7 +87,7 @@ def _is_anonymous(function: Inferred, axis: Axis) -> bool:
     if axis.is_variadic and len(axis.slots) == 1:
         return True
     is_shown = any(not slot.leaf.is_listed or function.has_seen_several(slot.leaf) for slot in axis.slots)
-    return axis.slots[0].is_ragged or not is_shown
+    return axis.is_ragged or not is_shown
 
 
 def _may_share(axis: Axis, holder: Axis, name: Name, kin: Kin) -> bool:
@@ -126,7 +126,8 @@ def _qualified(function: Inferred, axis: Axis, name: Name) -> Iterable[str]:
     else:
         prefixes = ["past"] if _EARLIER_STEPS.search(word) else [word.partition("_")[0], word]
     stems = [f"{prefix}_{base}" for prefix in prefixes if prefix.isidentifier() and prefix != base]
-    return itertools.chain(stems, (f"{stems[0] if stems else base}{number}" for number in itertools.count(2)))
+    stem = stems[0] if stems else base
+    return itertools.chain(stems, (f"{stem}{number}" for number in itertools.count(2)))
 
 
 def _is_a_sum(function: Inferred, axis: Axis) -> bool:

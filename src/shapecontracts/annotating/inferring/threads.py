@@ -29,14 +29,16 @@ class Thread:
         return len({course[trial] for trial in shared}) > 1 and all(self.course[at] == course[at] for at in shared)
 
 
-def threads_of(study: Study) -> list[Thread]:
+def _courses(study: Study) -> tuple[dict[tuple[Spot, int], Course], dict[Label, Course]]:
+    """That of each spot, by the number of its function's call, and that of each label."""
     spots: dict[tuple[Spot, int], Course] = collections.defaultdict(dict)
     labels: dict[Label, Course] = collections.defaultdict(dict)
     for at, trial in enumerate(study.trials):
         for setting in study.settings:
             if type(size := trial.change.settings.get(setting, setting.value)) is int:
                 labels[Label(Source.SETTING, setting.name, study.function, setting.value)][at] = size
-        for (function, number), row in sorted(trial.rows.items(), key=lambda call: call[0] != (study.function, 0)):
+        outermost_first = sorted(trial.rows.items(), key=lambda call: call[0] != (study.function, 0))
+        for (function, number), row in outermost_first:
             for path, array in row.arrays():
                 for position, size in enumerate(array.shape):
                     spots[Spot(function, path, position, len(array.shape)), number].setdefault(at, size)
@@ -45,7 +47,11 @@ def threads_of(study: Study) -> list[Thread]:
                     labels[Label(Source.SETTING, name, function, number)][at] = seen.value
         for label, size in trial.labels.items():
             labels[label][at] = size
+    return spots, labels
 
+
+def threads_of(study: Study) -> list[Thread]:
+    spots, labels = _courses(study)
     settings = {(study.function, setting.name) for setting in study.settings}
     threads: list[Thread] = []
     for (spot, _), course in spots.items():
