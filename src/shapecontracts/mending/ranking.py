@@ -36,7 +36,15 @@ class Ranking(NamedTuple):
 
 class _Halfway(NamedTuple):
     tried: Tried
-    next: Trouble
+    following: Trouble
+
+
+class _Trial(NamedTuple):
+    verdict: Verdict
+    following: Trouble | None = None  # the next failure, if the edit has only got further
+    has_ended_step: bool = False
+    has_paired: bool = False
+    has_unseen_uses: bool = False
 
 
 class Mender:
@@ -54,7 +62,6 @@ class Mender:
         self._bench, self._scenario, self._baseline, self._trouble = bench, scenario, baseline, trouble
         self._batch, self._depth = batch, depth
         self._writer = Writer(functools.partial(bench.document, baseline.version), baseline.ledger)
-        self._has_ended_step = self._has_paired = self._has_unseen_uses = False  # in the latest trial
         self._seen: set[tuple[bytes, ...]] = set()
 
     def rank(self, candidates: Sequence[Candidate]) -> Ranking:
@@ -65,8 +72,8 @@ class Mender:
             if not _has_winner(own for own in standing if own.candidate.evidence < evidence):
                 tier = (self._heeding_weights(own) for own in candidates if own.evidence is evidence)
                 standing += filter(None, (self._try(candidate, halfway) for candidate in tier))
-        for evidence in Evidence if self._depth < _LONGEST_CHAIN else ():
-            if not _has_winner(standing):
+        for evidence in Evidence:
+            if self._depth < _LONGEST_CHAIN and not _has_winner(standing):
                 stuck = (own for own in halfway if own.tried.candidate.evidence is evidence)
                 standing += filter(None, (self._go_on(*own) for own in stuck))
         if not any(own.version for own in standing):
@@ -93,23 +100,24 @@ class Mender:
         ways, verdicts = self._writer.ways(candidate), set()
         first_halfway, fallback = None, None
         for way, version in self._versions(ways):
-            if tuple(version.contents.values()) in self._seen:  # another candidate in other words
+            contents = tuple(version.contents.values())
+            if contents in self._seen:  # another candidate in other words
                 return fallback
-            self._seen.add(tuple(version.contents.values()))
-            verdict, following = self._verdict(candidate, version)
+            self._seen.add(contents)
+            trial = self._trial(candidate, version)
             if way.is_blunt and not candidate.is_guess:
                 candidate = _as_guess(candidate, "the tensor is as it is meant to be")
-            if verdict is Verdict.PASSED:
-                if candidate.needs_trial and not self._has_ended_step:  # the loss might have refused it
+            if trial.verdict is Verdict.PASSED:
+                if candidate.needs_trial and not trial.has_ended_step:  # the loss might have refused it
                     candidate = dataclasses.replace(candidate, evidence=Evidence.WEAK)
-                if not (_is_wrap(candidate) and (self._has_paired or self._has_unseen_uses)):
+                if not (_is_wrap(candidate) and (trial.has_paired or trial.has_unseen_uses)):
                     return Tried(candidate, way.title, version)
                 # Another line may need the same edit. Then a later way is the right one.
-                local = _as_guess(candidate, "no other line needs it") if self._has_unseen_uses else candidate
+                local = _as_guess(candidate, "no other line needs it") if trial.has_unseen_uses else candidate
                 fallback = fallback or Tried(local, way.title, version)
-            if following is not None and first_halfway is None:
-                first_halfway = _Halfway(Tried(candidate, way.title, version), following)
-            verdicts.add(verdict)
+            if trial.following is not None and first_halfway is None:
+                first_halfway = _Halfway(Tried(candidate, way.title, version), trial.following)
+            verdicts.add(trial.verdict)
         if fallback is not None:
             return fallback
         if first_halfway is not None:
@@ -132,24 +140,27 @@ class Mender:
             if all(self._bench.document(version, path) for path in version.contents):  # it still parses
                 yield way, version
 
-    def _verdict(self, candidate: Candidate, version: Version) -> tuple[Verdict, Trouble | None]:
+    def _trial(self, candidate: Candidate, version: Version) -> _Trial:
         if self._bench.steps_left <= 0 or (self._trouble is None and not candidate.is_proven):
-            return Verdict.UNTOLD, None
+            return _Trial(Verdict.UNTOLD)
         after = self._bench.run(self._scenario, version, self._baseline)
         if self._trouble is None:
             known = {(version.moved(own.place), own.rule) for own in self._baseline.troubles}
             does_harm = any((own.place, own.rule) not in known for own in after.troubles)
-            return Verdict.FAILED if does_harm else Verdict.PASSED, None
+            return _Trial(Verdict.FAILED if does_harm else Verdict.PASSED)
         verdict, following = judged(self._baseline, self._trouble, after)
-        self._has_ended_step = after.log.trained_after >= self._trouble.operations
-        self._has_paired = bool(after.log.paired_at)
-        self._has_unseen_uses = has_unseen_uses(self._baseline, self._trouble, after)
         if candidate.needs_trial and version.moved(self._trouble.place, self._baseline.version) in after.log.paired_at:
-            return Verdict.FAILED, None  # the line only runs as it sets an axis against its like
+            return _Trial(Verdict.FAILED)  # the line only runs as it sets an axis against its like
         has_seen_one_size = verdict is Verdict.PASSED and not after.log.has_short_batch
         if has_seen_one_size and self._fails_for_another_batch(self._trouble, version):
-            return Verdict.FAILED, None
-        return verdict, following
+            return _Trial(Verdict.FAILED)
+        return _Trial(
+            verdict,
+            following,
+            has_ended_step=after.log.trained_after >= self._trouble.operations,
+            has_paired=bool(after.log.paired_at),
+            has_unseen_uses=has_unseen_uses(self._baseline, self._trouble, after),
+        )
 
     def _fails_for_another_batch(self, trouble: Trouble, version: Version) -> bool:
         lacks_an_axis = trouble.clash is None or trouble.rule.endswith("-rank")  # so the first may be no batch
