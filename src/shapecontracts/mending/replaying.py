@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from ..diagnose.calls import module_call
+from ..edits.document import extent
 from ..findings.finding import Place
 from ..findings.frames import Call, Owner, Stack, owner_of
 from ..findings.session import ExecutedCell, cells_before
@@ -64,6 +65,7 @@ class _Replay(Scenario, Aide):
 
     is_of_a_real_run = True
     has_run_long = False  # the program's layers have been through many steps
+    _runs_the_file = False  # from its top, in place of `_replay`
 
     def __init__(self, path: str, users: Stack, drivers: Stack, takes_other_shapes: bool = True) -> None:
         super().__init__(path)
@@ -79,6 +81,10 @@ class _Replay(Scenario, Aide):
         self._is_baseline = not version.contents and batch is None
         run.aides = [self, *run.aides]
         run.watcher.calls.has_run_before = lambda module: self.has_run_long
+        start(run, Entry(), None if self._runs_the_file else self._replay)
+
+    def _replay(self, run: Run) -> None:
+        raise NotImplementedError
 
     def ignores_handlers(self, run: Run) -> bool:
         """The program has shown the error that it caught on its way, so that one is no probing."""
@@ -125,18 +131,14 @@ class _FromFrame(_Replay):
     def __init__(self, users: Stack, drivers: Stack, takes_other_shapes: bool) -> None:
         self._frame = drivers[0].frame
         super().__init__(self._frame.f_code.co_filename, users, drivers, takes_other_shapes)
+        self._runs_the_file = self._frame.f_code.co_qualname == _MODULE
 
-    def start(self, run: Run, version: Version, batch: int | None) -> None:
-        super().start(run, version, batch)
-        start(run, Entry(), None if self._frame.f_code.co_qualname == _MODULE else self._call)
-
-    def _call(self, run: Run) -> None:
+    def _replay(self, run: Run) -> None:
         code, variables = self._frame.f_code, self._frame.f_locals
         if found := self._witness.node_of(code):
             node, scope = found
-            outer = self._witness.enclosed(
-                scope, {name: variables[name] for name in code.co_freevars if name in variables}
-            )
+            free = {name: variables[name] for name in code.co_freevars if name in variables}
+            outer = self._witness.enclosed(scope, free)
             listed = inspect.getargs(code)
             names = filter(None, (*listed.args, listed.varargs, listed.varkw))
             arguments = {name: self._witness.value(variables.get(name)) for name in names}
@@ -157,11 +159,7 @@ class _FromCells(_Replay):
             self._drivers[f"{cell.path}:{_MODULE}"] = frame, own
             set_later |= names_set_in(cell.path)
 
-    def start(self, run: Run, version: Version, batch: int | None) -> None:
-        super().start(run, version, batch)
-        start(run, Entry(), self._run_cells)
-
-    def _run_cells(self, run: Run) -> None:
+    def _replay(self, run: Run) -> None:
         shared = run.frame.scope.names
         for cell in [*self._cells, ExecutedCell(self.path, has_failed=False)]:
             if source := run.project.source_if_readable(cell.path):
@@ -183,13 +181,9 @@ class FromLine(_Replay):
         super().__init__(call.frame.f_code.co_filename, [call], [])
         self._call = call
 
-    def start(self, run: Run, version: Version, batch: int | None) -> None:
-        super().start(run, version, batch)
-        start(run, Entry(), self._evaluate)
-
-    def _evaluate(self, run: Run) -> None:
+    def _replay(self, run: Run) -> None:
         written, variables = RunningSite(*self._call).node(), self._call.frame.f_locals
-        same = [node for node in ast.walk(run.source.tree) if _outline(node) == _outline(written)]
+        same = [node for node in ast.walk(run.source.tree) if written and _is_same_node(node, written)]
         stores = [node for node in ast.walk(run.source.tree) if same and same[0] in getattr(node, "targets", ())]
         for node in (stores or same)[:1]:
             used = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
@@ -203,20 +197,19 @@ class FromLine(_Replay):
                     run.execute([node])
 
 
-def _outline(node: ast.AST | None) -> tuple[object, ...]:
-    return type(node), *(getattr(node, name, None) for name in ("lineno", "col_offset", "end_lineno", "end_col_offset"))
+def _is_same_node(one: ast.AST, other: ast.AST) -> bool:
+    """They may be from two parses of the file."""
+    return type(one) is type(other) and extent(one) == extent(other)
 
 
 class _FromModel(_Replay):
+    """The outermost call of a module, with the arguments that it has."""
+
     def __init__(self, users: Stack, frame: FrameType) -> None:
         super().__init__(users[-1].frame.f_code.co_filename, users, [])
         self._frame = frame
 
-    def start(self, run: Run, version: Version, batch: int | None) -> None:
-        super().start(run, version, batch)
-        start(run, Entry(), self._call)
-
-    def _call(self, run: Run) -> None:
+    def _replay(self, run: Run) -> None:
         module, args, kwargs = map(self._witness.value, module_call(self._frame) or ())
         run.call(module, list(args), dict(kwargs))
 
@@ -238,7 +231,8 @@ def _stores_in(scope: ast.AST | None, now: float) -> dict[str, tuple[int, int]]:
         if isinstance(node, ast.For):
             targets, end = [node.target], node.iter.end_lineno or node.lineno
         elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets, end = getattr(node, "targets", None) or [node.target], node.end_lineno or node.lineno  # type: ignore[union-attr]
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            end = node.end_lineno or node.lineno
         else:
             continue
         names = (part for target in targets for part in ast.walk(target) if isinstance(part, ast.Name))
@@ -273,11 +267,8 @@ def _differs(known: Any, live: Any) -> bool:
         return bool(known.tensor.shape != getattr(live, "shape", None))
     if type(known) is Instance:
         own = getattr(live, "__dict__", {})
-        return any(
-            _differs(part, own[name])
-            for name, part in known.attributes.items()
-            if name in own and type(part) is not Instance
-        )
+        shared = {name: part for name, part in known.attributes.items() if name in own and type(part) is not Instance}
+        return any(_differs(part, own[name]) for name, part in shared.items())
     if type(known) in (list, tuple, dict):
         parts, own = list(leaves(known)), list(leaves(live))
         return len(parts) != len(own) or any(map(_differs, parts, own))
