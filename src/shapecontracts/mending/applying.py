@@ -22,7 +22,8 @@ def with_edits(edits: Sequence[Edit], content: Callable[[str], bytes | None]) ->
     changed = {}
     for file in dict.fromkeys(file_of(edit.path) for edit in edits):
         own = [edit for edit in edits if file_of(edit.path) == file]
-        changed[file] = (edited_notebook if is_notebook(file) else edited)(content(file) or b"", own)
+        before = content(file) or b""
+        changed[file] = edited_notebook(before, own) if is_notebook(file) else edited(before, own)
     return changed
 
 

@@ -66,11 +66,10 @@ def _settings(run: Run) -> dict[str, int]:
     """The whole numbers among the running function's arguments, and in its configs."""
     found: dict[str, int] = {}
     for name, value in run.frame.arguments.items():
-        holder = run.answering(value)
-        inside = (
-            {f"{name}.{key}": own for key, own in holder.attributes.items()} if isinstance(holder, Instance) else {}
-        )
-        found |= {text: int(own) for text, own in {name: value, **inside}.items() if is_whole(own)}
+        if is_whole(value):
+            found[name] = int(value)
+        if isinstance(config := run.answering(value), Instance):
+            found |= {f"{name}.{key}": int(own) for key, own in config.attributes.items() if is_whole(own)}
     return found
 
 

@@ -17,7 +17,7 @@ from ..findings.faults import guard
 from ..findings.finding import Finding, Place
 from ..findings.frames import Owner, Stack, owner_of
 from ..findings.source import as_started
-from ..rules.operation import UNTOLD
+from ..rules.operation import UNTOLD, Clash
 from ..static import installed
 from ..static.project import Project
 from ..static.settings import SettingsError, stub_folders
@@ -53,7 +53,8 @@ def _in_a_thread(draft: Draft, stack: Stack) -> Finding:
         except BaseException as error:
             outcome.set_exception(error)
 
-    (thread := threading.Thread(target=work)).start()
+    thread = threading.Thread(target=work)
+    thread.start()
     thread.join()
     return outcome.result()
 
@@ -78,8 +79,8 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
             except UNREADABLE:  # the code has no source
                 continue
             widest = widest or (scenario, baseline)
-            suspects = [*baseline.troubles, *(baseline.doubts if draft.clash not in (None, UNTOLD) else ())]
-            if trouble := next((own for own in suspects if _is_that(own, draft)), None):
+            suspects = baseline.troubles + baseline.doubts if _has_sizes(draft.clash) else baseline.troubles
+            if trouble := next((own for own in suspects if _is_same_failure(own, draft)), None):
                 draft = _fuller(draft, trouble)
                 mender = Mender(bench, scenario, baseline, trouble, draft.batch)
                 return with_ranked(draft, mender.rank(_candidates(draft, trouble)))
@@ -87,7 +88,7 @@ def _mended(draft: Draft, stack: Stack) -> Finding:
                 break
         if widest is None or not any(own.is_proven for own in draft.candidates):
             return untried(draft)
-        return with_ranked(draft, Mender(bench, *widest, None, None).rank(draft.candidates))
+        return with_ranked(draft, Mender(bench, *widest, trouble=None, batch=None).rank(draft.candidates))
 
 
 def _fuller(draft: Draft, trouble: Trouble) -> Draft:
@@ -130,12 +131,16 @@ def _is_beyond_the_checker(draft: Draft) -> bool:
     return {own.is_proven for own in draft.candidates if own.changes} == {True}
 
 
-def _is_that(trouble: Trouble, draft: Draft) -> bool:
-    if draft.numbers and trouble.clash not in (None, UNTOLD) and not draft.numbers.issuperset(trouble.clash or ()):
+def _has_sizes(clash: Clash) -> bool:
+    return clash not in (None, UNTOLD)
+
+
+def _is_same_failure(trouble: Trouble, draft: Draft) -> bool:
+    if draft.numbers and _has_sizes(trouble.clash) and not draft.numbers.issuperset(trouble.clash or ()):
         return False
     if draft.rule == UNWATCHED or draft.severity == "warning":  # the checker may already see an error there
         return trouble.place == (draft.path, draft.line)
-    if trouble.rule != draft.rule or (draft.clash not in (None, UNTOLD) and trouble.clash != draft.clash):
+    if trouble.rule != draft.rule or (_has_sizes(draft.clash) and trouble.clash != draft.clash):
         return False
     if trouble.place == (draft.path, draft.line):
         return True

@@ -28,6 +28,10 @@ class Tried(NamedTuple):
     title: str
     version: Version | None = None
 
+    @property
+    def hunks(self) -> dict[str, list[Hunk]]:
+        return self.version.hunks if self.version else {}
+
 
 class Ranking(NamedTuple):
     best: list[Tried]
@@ -186,7 +190,8 @@ class Mender:
         if version is None or (self._trouble and self._fails_for_another_batch(self._trouble, version)):
             return None
         title = rest.best[0].title
-        is_overwritten = first.title not in "\n".join(line for hunk in _all_hunks(version) for line in hunk.new)
+        new_lines = (line for hunks in version.hunks.values() for hunk in hunks for line in hunk.new)
+        is_overwritten = first.title not in "\n".join(new_lines)
         if not (is_overwritten and first.title != first.candidate.title):
             title = f"{first.title}, and {title}"
         return Tried(dataclasses.replace(first.candidate, why=""), title, version)
@@ -198,10 +203,6 @@ def _is_wrap(candidate: Candidate) -> bool:
 
 def _as_guess(candidate: Candidate, condition: str) -> Candidate:
     return dataclasses.replace(candidate, condition=condition, is_guess=True)
-
-
-def _all_hunks(version: Version) -> list[Hunk]:
-    return [hunk for hunks in version.hunks.values() for hunk in hunks]
 
 
 def _has_winner(standing: Iterable[Tried]) -> bool:
@@ -223,10 +224,8 @@ def _ranked(standing: list[Tried]) -> Ranking:
 def with_ranked(finding: Finding, ranking: Ranking) -> Finding:
     """The finding with these fixes, and with a note on the line to edit."""
     finding = untried(finding)
-    first = ranking.best[0].version if ranking.best else None
-    edited = [
-        Place(path, hunk.line) for path, hunks in (first.hunks.items() if first else ()) for hunk in hunks if hunk.old
-    ]
+    best = ranking.best[0].hunks if ranking.best else {}
+    edited = [Place(path, hunk.line) for path, hunks in best.items() for hunk in hunks if hunk.old]
     if edited and pointed_at(finding).isdisjoint(edited):
         finding = dataclasses.replace(finding, notes=(*finding.notes[:1], Note(*edited[0], "this is the line to edit")))
     return with_fixes(finding, [_fix(own, ranking.is_sure, pointed_at(finding)) for own in ranking.best])
@@ -235,7 +234,7 @@ def with_ranked(finding: Finding, ranking: Ranking) -> Finding:
 def _fix(tried: Tried, is_sure: bool, known: set[Place]) -> Fix:
     candidate = dataclasses.replace(tried.candidate, title=tried.title)
     edits, diff = [], []
-    for path, hunks in tried.version.hunks.items() if tried.version else ():
+    for path, hunks in tried.hunks.items():
         edits += [hunk.edit(path) for hunk in hunks]
         diff += shown_rows(path, hunks, known)
     return Fix(candidate.full_title(is_sure), tuple(edits), is_sure, tuple(diff))

@@ -56,6 +56,10 @@ class Version:
     def hunks(self) -> dict[str, list[Hunk]]:
         return {path: list(hunks(self.original(path) or b"", content)) for path, content in self.contents.items()}
 
+    def edited_places(self) -> set[Place]:
+        """In the originals."""
+        return {Place(path, hunk.line) for path, changes in self.hunks.items() for hunk in changes}
+
     def moved(self, place: Place, since: "Version | None" = None) -> Place:
         """Where a line of the original, or of an earlier version, is now."""
         changes = self.hunks.get(place.path, [])
@@ -200,15 +204,15 @@ class Bench:
         troubles = (_trouble(bug) for bug in bugs.values())
         return Result(
             version,
-            [own for own in troubles if not silences(own.place.source(), own.rule)],
-            [_trouble(Bug([own], [first.probe])) for own in first.failures if own.key not in bugs],
-            last.log,
-            last.operations,
-            last.outcome.is_blocked,
-            last.is_made_up,
-            last.outcome is not first,
-            ledger,
-            runs,
+            troubles=[own for own in troubles if not silences(own.place.source(), own.rule)],
+            doubts=[_trouble(Bug([own], [first.probe])) for own in first.failures if own.key not in bugs],
+            log=last.log,
+            operations=last.operations,
+            is_blocked=last.outcome.is_blocked,
+            is_made_up=last.is_made_up,
+            needs_search=last.outcome is not first,
+            ledger=ledger,
+            runs=runs,
         )
 
 

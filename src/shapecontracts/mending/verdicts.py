@@ -23,9 +23,11 @@ class Verdict(enum.Enum):
 
 def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Trouble | None]:
     """With the next failure, if the edit has only got further."""
+    now = functools.partial(after.version.moved, since=before.version)
+    failing = now(target.place)
 
-    def now(place: Place) -> Place:
-        return after.version.moved(place, before.version)
+    def is_here(trouble: Trouble) -> bool:
+        return (trouble.place, trouble.layer) == (failing, target.layer)
 
     def is_same(old: Trouble, new: Trouble) -> bool:
         return old._replace(place=now(old.place)).identity == new.identity
@@ -38,23 +40,28 @@ def judged(before: Result, target: Trouble, after: Result) -> tuple[Verdict, Tro
     left = [own for own in after.troubles if not any(is_same(old, own) for old in apart)]
     if left:
         first = min(left, key=lambda own: own.operations)
-        is_here = (first.place, first.layer) == (now(target.place), target.layer)
-        has_got_past = first.rule != target.rule if is_here else first.operations >= target.operations - 1
+        has_got_past = first.rule != target.rule if is_here(first) else first.operations >= target.operations - 1
         return (Verdict.FURTHER, first) if has_got_past else (Verdict.FAILED, None)
-    is_trained = _is_known_in_training(after.log, now(target.place), target.operations)
-    if not is_trained and any((own.place, own.layer) == (now(target.place), target.layer) for own in after.doubts):
+    is_trained = _is_known_in_training(after.log, failing, target.operations)
+    if not is_trained and (failing in after.log.lost_at or any(map(is_here, after.doubts))):
         return Verdict.UNTOLD, None
     if after.is_made_up and any(not any(is_same(old, own) for old in before.doubts) for own in after.doubts):
         return Verdict.UNTOLD, None  # it only runs for some of the inputs that we have made up
-    lost_before = {now(place) for place in before.log.lost_at}
-    edited = {now(Place(path, hunk.line)) for path, hunks in after.version.hunks.items() for hunk in hunks}
-    is_lost = not is_trained and now(target.place) in after.log.lost_at
-    is_lost |= not (edited - lost_before).isdisjoint(after.log.lost_at)
-    if target.place not in before.log.assumed_at:  # an edit that makes its value unknown would be taken to fit
-        is_lost |= after.log.assumed_at.get(now(target.place), math.inf) <= target.operations + 1
     # A line may have no operation of its own, or have lost it to the edit.
-    is_reached = now(target.place) in after.log.passed_at or after.operations >= target.operations - 1
-    return Verdict.PASSED if is_reached and not is_lost else Verdict.UNTOLD, None
+    is_reached = failing in after.log.passed_at or after.operations >= target.operations - 1
+    if not is_reached or _edit_loses_track(before, target, after):
+        return Verdict.UNTOLD, None
+    return Verdict.PASSED, None
+
+
+def _edit_loses_track(before: Result, target: Trouble, after: Result) -> bool:
+    """An edit that makes a value unknown would be taken to fit."""
+    now = functools.partial(after.version.moved, since=before.version)
+    newly_lost = after.log.lost_at.keys() - map(now, before.log.lost_at)
+    if not newly_lost.isdisjoint(map(now, after.version.edited_places())):
+        return True
+    is_assumed = after.log.assumed_at.get(now(target.place), math.inf) <= target.operations + 1
+    return is_assumed and target.place not in before.log.assumed_at
 
 
 def _is_known_in_training(log: Log, place: Place, operations: int) -> bool:
@@ -75,9 +82,9 @@ def has_unseen_uses(before: Result, target: Trouble, after: Result) -> bool:
     log, now = after.log, functools.partial(after.version.moved, since=before.version)
     failing = now(target.place)
     shaping = {now(place) for place in target.trail} - {failing}
-    edited = {Place(path, hunk.line) for path, hunks in after.version.hunks.items() for hunk in hunks}
+    edited = map(after.version.moved, after.version.edited_places())
     unseen = log.assumed_at | log.lost_at | {own.place: own.operations for own in after.doubts}
-    if failing in unseen or not shaping.isdisjoint(map(after.version.moved, edited)):
+    if failing in unseen or not shaping.isdisjoint(edited):
         return False
     return any(unseen.get(place, -1) >= log.passed_at.get(failing, math.inf) for place in shaping)
 

@@ -111,7 +111,8 @@ class Witness:
             return self._run.define(node, self.enclosed(scope, _closed_over(live)))
         home, name = getattr(live, "__module__", None) or "", live.__name__
         for public in (torch, nn, nn.functional):
-            home = public.__name__ if vars(public).get(name) is live else home
+            if vars(public).get(name) is live:
+                home = public.__name__
         return self._run.external(f"{home}.{name}")
 
     def enclosed(self, scope: Scope, variables: dict[str, Any]) -> Scope:
@@ -148,7 +149,9 @@ class Witness:
     def _module(self, live: nn.Module) -> Any:
         if any(map(is_lazy, (*live.parameters(recurse=False), *live.buffers(recurse=False)))):
             return self._unknown()
-        root, self._root = self._root, live if self._root is None else self._root
+        root = self._root
+        if root is None:
+            self._root = live
         try:
             cls = next(filter(None, map(self._class, type(live).__mro__[:-2])), None)
             twin = self._interpreted(live, cls) if cls else self._rebuilt(live)
@@ -185,7 +188,9 @@ class Witness:
         """The layer as the edited line would build it, if that line is its own."""
         kind = type(live).__name__
         changes = [change for change in self._version.in_place if _callee(change.at) == kind]
-        site = built_site(Layer(live, live if self._root is None else self._root), changes[0].at) if changes else None
+        if not changes:
+            return None
+        site = built_site(Layer(live, live if self._root is None else self._root), changes[0].at)
         values = {change.name: change.value for change in changes if site and change.at.place() == site.place()}
         if not values:
             return None
