@@ -30,8 +30,7 @@ class Analyses:
     def __init__(self, options: Options, modules: Callable[[], Mapping[str, MypyFile]]) -> None:
         self._options = options
         self._modules = modules
-        self._notebook = Path(options.cache_dir, "shapecontracts")  # for each module, the files that were read for it
-        self._read: dict[str, list[str]] = {}
+        self._read: dict[str, list[str]] = {}  # for each module, the files that were read for it
         self._round: object = None
         self._current: dict[str, list[Finding]] = {}  # the findings that are known to hold in this round
         self._has_complained = False
@@ -75,8 +74,12 @@ class Analyses:
         if analyzer.ignores_errors() or path in self._current:
             return
         self._current[path] = self._findings(module.fullname, path)
+        if is_daemon:
+            self._declare_dependencies(analyzer, module)
+
+    def _declare_dependencies(self, analyzer: Analyzer, module: MypyFile) -> None:
         read = set(self._read.get(module.fullname, ()))
-        for name, other in self._modules().items() if is_daemon else ():
+        for name, other in self._modules().items():
             if other is not module and _is_users(other.path) and os.path.abspath(other.path) in read:
                 analyzer.depend_on(module, name)
 
@@ -88,15 +91,33 @@ class Analyses:
             report = workspace.check(path)
         except TorchIsMissing:
             return self._complaint(path, "shapes are not checked, as torch is not installed where mypy runs")
-        self._read[name] = [file for file in workspace.files_read(path) if file != path]
+        self._note_files_read(name, [file for file in workspace.files_read(path) if file != path])
+        notes = {}
+        for item in report.coverage:
+            if item.loss and item.loss.is_cut_short:
+                message = f"{item.name} is not checked to its end: {item.loss.reason}"
+                notes[item.place] = finding_at(item.place, "budget", message, severity="note")
+        return [*report.findings, *notes.values()]
+
+    def _cache_file(self, name: str) -> Path:
+        return Path(self._options.cache_dir, "shapecontracts", f"{name}.json")
+
+    def _note_files_read(self, name: str, files: list[str]) -> None:
+        self._read[name] = files
+        cached = self._cache_file(name)
         with contextlib.suppress(OSError):  # the cache may be off
-            self._notebook.mkdir(parents=True, exist_ok=True)
-            (self._notebook / f"{name}.json").write_text(json.dumps(self._read[name]))
-        cut_short = [item for item in report.coverage if item.loss and item.loss.is_cut_short]
-        messages = {
-            item.place: f"{item.name} is not checked to its end: {item.loss.reason}" for item in cut_short if item.loss
-        }
-        return [*report.findings, *(finding_at(at, "budget", text, severity="note") for at, text in messages.items())]
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            cached.write_text(json.dumps(files))
+
+    def _files_read(self, name: str) -> list[str]:
+        """In this run of mypy, or else in an earlier one."""
+        if name in self._read:
+            return self._read[name]
+        try:
+            files: list[str] = json.loads(self._cache_file(name).read_text())
+        except (OSError, ValueError):
+            return []
+        return files
 
     def _complaint(self, path: str, message: str) -> list[Finding]:
         is_first, self._has_complained = not self._has_complained, True
@@ -116,20 +137,22 @@ class Analyses:
         """When this changes, batch mypy checks the module again."""
         if not _is_users(path):
             return None
-        try:
-            read = self._read[name] if name in self._read else json.loads((self._notebook / f"{name}.json").read_text())
-        except (OSError, ValueError):
-            read = []
         workspace = self._workspace
-        return [*self._setup, *(map(workspace.digest, read) if isinstance(workspace, Workspace) else ())]
+        digests = map(workspace.digest, self._files_read(name)) if isinstance(workspace, Workspace) else ()
+        return [*self._setup, *digests]
+
+
+def _span_of(finding: Finding) -> tuple[int, int, int]:
+    """Its line, and the columns at which it starts and ends there."""
+    text = linecache.getline(finding.path, finding.line).rstrip()
+    start = len(text) - len(text.lstrip()) if finding.column is None else finding.column
+    end = finding.end_column if finding.end_line == finding.line and finding.end_column else len(text)
+    return finding.line, start, end
 
 
 def _report(analyzer: Analyzer, finding: Finding) -> None:
     """mypy sorts by line, so every note is given for the error's line, and names its own place in its text."""
-    line = linecache.getline(finding.path, finding.line).rstrip()
-    column = len(line) - len(line.lstrip()) if finding.column is None else finding.column
-    end = finding.end_column if finding.end_line == finding.line and finding.end_column else len(line)
-    span = finding.line, column, end
+    span = _span_of(finding)
     code = SUSPECT if finding.severity == "warning" else SHAPE
     if finding.severity == "note" or finding.rule == "unreadable":  # mypy may parse newer syntax than this Python
         text = f"{finding.message} ({finding.rule})" if finding.rule == "internal" else finding.message
