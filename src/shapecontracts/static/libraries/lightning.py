@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..syntax.loops import repeat
 from ..values.base import Bystander, leaves
@@ -91,6 +91,22 @@ def _hook(run: "Run", owner: Any, name: str, *args: Any) -> Any:
     return run.call(method, list(args))
 
 
+class Loop(NamedTuple):
+    """The hooks of one of a Trainer's loops."""
+
+    step: str
+    loader: str
+    epoch_start: str
+
+
+_TRAINING = Loop("training_step", "train_dataloader", "on_train_epoch_start")
+_EVALUATIONS = {
+    "validate": Loop("validation_step", "val_dataloader", "on_validation_epoch_start"),
+    "test": Loop("test_step", "test_dataloader", "on_test_epoch_start"),
+    "predict": Loop("predict_step", "predict_dataloader", "on_predict_epoch_start"),
+}
+
+
 class Trainer(Bystander):
     title = "a Trainer"
 
@@ -109,59 +125,63 @@ class Trainer(Bystander):
         if _provides_loaders(run, train_dataloaders):
             train_dataloaders, datamodule = None, train_dataloaders
         self._set_up(run, model, datamodule, "fit")
-        self._loop(run, model, "training_step", train_dataloaders, datamodule, "train_dataloader")
-        self._loop(run, model, "validation_step", val_dataloaders, datamodule, "val_dataloader")
+        self._go_through(run, _TRAINING, model, train_dataloaders, datamodule)
+        self._go_through(run, _EVALUATIONS["validate"], model, val_dataloaders, datamodule)
 
-    def _evaluate(
-        self, stage: str, step: str, source: str, run: "Run", model: Any = None, dataloaders: Any = None, **options: Any
-    ) -> Any:
+    def _evaluate(self, run: "Run", stage: str, model: Any = None, dataloaders: Any = None, **options: Any) -> Any:
         datamodule = options.get("datamodule")
         if _provides_loaders(run, dataloaders):
             dataloaders, datamodule = None, dataloaders
         if model is not None:
             self._set_up(run, model, datamodule, stage)
-            self._loop(run, model, step, dataloaders, datamodule, source)
+            self._go_through(run, _EVALUATIONS[stage], model, dataloaders, datamodule)
         return run.harmless("a Trainer's results are not followed")
 
     def call_validate(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
-        return self._evaluate("validate", "validation_step", "val_dataloader", run, *args[:2], **kwargs)
+        return self._evaluate(run, "validate", *args[:2], **kwargs)
 
     def call_test(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
-        return self._evaluate("test", "test_step", "test_dataloader", run, *args[:2], **kwargs)
+        return self._evaluate(run, "test", *args[:2], **kwargs)
 
     def call_predict(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
-        return self._evaluate("predict", "predict_step", "predict_dataloader", run, *args[:2], **kwargs)
+        return self._evaluate(run, "predict", *args[:2], **kwargs)
 
     def _set_up(self, run: "Run", model: Any, datamodule: Any, stage: str) -> None:
-        for owner in (model,) if datamodule is None else (datamodule, model):
+        for owner in _owners_of_hooks(model, datamodule):
             _hook(run, owner, "prepare_data")
             _hook(run, owner, "setup", stage)
         for callback in self.callbacks:
             _hook(run, callback, "setup", self, model, stage)
         _hook(run, model, "configure_model")
-        for name in ("on_fit_start", "on_train_start") if stage == "fit" else ():
+        if stage != "fit":
+            return
+        for name in ("on_fit_start", "on_train_start"):
             for callback in self.callbacks:
                 _hook(run, callback, name, self, model)
             _hook(run, model, name)
 
-    def _loop(self, run: "Run", model: Any, step: str, loader: Any, datamodule: Any, source: str) -> None:
-        owners = [model] if datamodule is None else [datamodule, model]
-        if not isinstance(run.attribute(model, step), Bound):
-            if step == "training_step":
+    def _go_through(self, run: "Run", loop: Loop, model: Any, loader: Any, datamodule: Any) -> None:
+        owners, is_training = _owners_of_hooks(model, datamodule), loop is _TRAINING
+        if not isinstance(run.attribute(model, loop.step), Bound):
+            if is_training:
                 run.lose_to(run.at_run_time([model]))
             return
-        loader = _hook(run, owners[0], source) if loader is None else loader
-        if isinstance(loader, Unknown) and loader.is_harmless and step != "training_step":
+        loader = _hook(run, owners[0], loop.loader) if loader is None else loader
+        if isinstance(loader, Unknown) and loader.is_harmless and not is_training:
             return
         is_changed = any(isinstance(run.attribute(owner, name), Bound) for owner in owners for name in _CHANGE_BATCHES)
         if is_changed or isinstance(loader, list | tuple | dict):
             loader = run.unknown("several loaders, or hooks that change a batch, are not followed")
-        run.call_method(model, "train", step == "training_step")
-        _hook(run, model, f"on_{step.removesuffix('_step').replace('training', 'train')}_epoch_start")
+        run.call_method(model, "train", is_training)
+        _hook(run, model, loop.epoch_start)
         batches = run.iterate(run.call(run.external("builtins.enumerate"), [loader]))
         if self.may_stop_early and isinstance(batches, Series):  # so it may never reach a short last batch
             batches = dataclasses.replace(batches, has_odd_last=False)
-        repeat(run, batches, functools.partial(_step, run, model, step))
+        repeat(run, batches, functools.partial(_step, run, model, loop.step))
+
+
+def _owners_of_hooks(model: Any, datamodule: Any) -> list[Any]:
+    return [model] if datamodule is None else [datamodule, model]
 
 
 def _step(run: "Run", model: Any, name: str, numbered: tuple[Any, Any]) -> None:
