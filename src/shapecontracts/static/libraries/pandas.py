@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 harmless("pandas")
 Columns = dict[Any, torch.dtype | None]  # None for a dtype that is unknown, or no number's
+_ANY_COLUMN = "<any>"  # the one key where the columns' names are unknown, and they all have one dtype
 _KEEP_THE_SHAPE = frozenset("copy fillna round clip abs sort_values sort_index interpolate ffill bfill".split())
 _PICK_ROWS = frozenset("sample head tail query drop_duplicates".split())
 _ONLY_READ = frozenset("describe info to_csv mean std min max sum nunique unique value_counts isna isnull plot".split())
@@ -39,13 +40,10 @@ class Table(Value):
 
     @property
     def dtype(self) -> torch.dtype | None:
-        dtypes = [dtype for dtype in (self.columns or {}).values() if dtype is not None]
-        if not dtypes or len(dtypes) < len(self.columns or {}):
-            return None
-        are_wide = set(dtypes) == {torch.int64, torch.float64}
-        if len(set(dtypes)) > 1:
-            return torch.float64 if are_wide else None
-        return dtypes[0]
+        dtypes = set((self.columns or {}).values())
+        if dtypes == {torch.int64, torch.float64}:
+            return torch.float64
+        return dtypes.pop() if len(dtypes) == 1 else None
 
     def with_columns(self, columns: Columns) -> "Table":
         return dataclasses.replace(self, columns=columns, width=len(columns))
@@ -71,12 +69,12 @@ class Table(Value):
         return (self if dtype is None else self.call_astype(run, dtype)).get_values(run)
 
     def call_astype(self, run: "Run", dtype: Any) -> Any:
-        columns: Columns = dict.fromkeys(self.columns or ["<any>"], numpy_dtype(dtype))
+        columns: Columns = dict.fromkeys(self.columns or [_ANY_COLUMN], numpy_dtype(dtype))
         return Table(self.rows, columns, self.width)
 
     @property
     def names(self) -> list[Any] | None:
-        return None if self.columns is None or "<any>" in self.columns else list(self.columns)
+        return None if self.columns is None or _ANY_COLUMN in self.columns else list(self.columns)
 
     def length(self, run: "Run") -> Any:
         return self.rows
@@ -88,7 +86,7 @@ class Table(Value):
         if isinstance(index, Table | Array | slice):
             return self.with_rows(_count(run, self.rows, index))
         if self.width is None or isinstance(index, Unknown):
-            return run.harmless("an item of a table is only known at run time")
+            return _unknown_item(run)
         if isinstance(index, str) or is_whole(index):
             return Table(self.rows, {index: self._dtype_of(index)}, None)
         names = listed(run, index)
@@ -98,7 +96,7 @@ class Table(Value):
 
     def _dtype_of(self, name: Any) -> torch.dtype | None:
         columns = self.columns or {}
-        return columns.get(name, columns.get("<any>"))
+        return columns.get(name, columns.get(_ANY_COLUMN))
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
         if self.names is None or self.columns is None or not (isinstance(index, str) or is_whole(index)):
@@ -111,18 +109,23 @@ class Table(Value):
     def call_drop(
         self, run: "Run", labels: Any = None, axis: Any = 0, columns: Any = None, inplace: Any = False, **_: Any
     ) -> Any:
-        if columns is None and not (is_plain(axis) and axis in (1, "columns")):
-            result = self.with_rows(_unknown_count(run, "rows")) if is_plain(axis) else NotImplemented
+        if columns is not None:
+            result = self._without_columns(run, columns)
+        elif not is_plain(axis):
+            return NotImplemented
+        elif axis in (1, "columns"):
+            result = self._without_columns(run, labels)
         else:
-            dropped = labels if columns is None else columns
-            names = [dropped] if isinstance(dropped, str | int) else listed(run, dropped)
-            if names is None or not is_plain(names):
-                result = Table(self.rows, None, _unknown_count(run, "columns"))
-            elif self.names is None or self.columns is None:
-                result = dataclasses.replace(self, width=run.operate("sub", [self.width, len(names)]))
-            else:
-                result = self.with_columns({name: dtype for name, dtype in self.columns.items() if name not in names})
+            result = self.with_rows(_unknown_count(run, "rows"))
         return result if inplace is False else NotImplemented
+
+    def _without_columns(self, run: "Run", dropped: Any) -> "Table":
+        names = [dropped] if isinstance(dropped, str | int) else listed(run, dropped)
+        if names is None or not is_plain(names):
+            return Table(self.rows, None, _unknown_count(run, "columns"))
+        if self.names is None or self.columns is None:
+            return dataclasses.replace(self, width=run.operate("sub", [self.width, len(names)]))
+        return self.with_columns({name: dtype for name, dtype in self.columns.items() if name not in names})
 
     def call_pop(self, run: "Run", name: Any) -> Any:
         rest = self.call_drop(run, columns=name)
@@ -172,27 +175,34 @@ class _ByPosition(Value):
     title = "a table"
 
     def item(self, run: "Run", index: Any) -> Any:
-        table = self.table
         pair: Any = index if isinstance(index, tuple) and len(index) == 2 else (index, slice(None))
         rows, columns = pair
-        is_one_row = is_number(rows)
-        if table.width is not None and (is_whole(columns) or is_plain(columns)) and table.names is not None:
-            is_a_list = isinstance(columns, list)
-            names = [run.item(table.names, at) for at in columns] if is_a_list else run.item(table.names, columns)
-            table = table.item(run, names)
-        elif table.width is not None:
-            width = None if is_whole(columns) else _count(run, table.width, columns)
-            table = Table(table.rows, table.columns if table.names is None else None, width, table.is_as_read)
+        table, is_one_row = self._columns_at(run, columns), is_number(rows)
         if not isinstance(table, Table) or (isinstance(rows, Unknown) and not is_one_row):
-            return run.harmless("an item of a table is only known at run time")
+            return _unknown_item(run)
         if not is_one_row:
             return table.with_rows(_count(run, table.rows, rows))
         if table.width is None:
-            return run.harmless("an item of a table is only known at run time")
+            return _unknown_item(run)
         return Table(table.width, {"": table.dtype}, None)
+
+    def _columns_at(self, run: "Run", positions: Any) -> Any:
+        table = self.table
+        if table.width is None:
+            return table
+        if table.names is None or not (is_whole(positions) or is_plain(positions)):
+            width = None if is_whole(positions) else _count(run, table.width, positions)
+            return Table(table.rows, table.columns if table.names is None else None, width, table.is_as_read)
+        if isinstance(positions, list):
+            return table.item(run, [run.item(table.names, at) for at in positions])
+        return table.item(run, run.item(table.names, positions))
 
     def set_item(self, run: "Run", index: Any, value: Any) -> None:
         run.heap.replace(self.table, Table(self.table.rows, None, self.table.width))
+
+
+def _unknown_item(run: "Run") -> Any:
+    return run.harmless("an item of a table is only known at run time")
 
 
 def _unknown_count(run: "Run", what: str) -> Any:
@@ -232,7 +242,7 @@ def _data_frame(run: "Run", data: Any, index: Any = None, columns: Any = None) -
     rows, width = data.tensor.shape
     names, dtype = listed(run, range(width) if columns is None else columns), _dtype(run, data.item(run, 0))
     if names is None or not is_plain(names) or len(names) != width or run.probe.sizes:
-        return Table(rows, {"<any>": dtype}, width)
+        return Table(rows, {_ANY_COLUMN: dtype}, width)
     return Table(rows, dict.fromkeys(names, dtype), width)
 
 

@@ -47,10 +47,12 @@ def _expect(run: "Run", tensor: Any, dims: Any, **sizes: Any) -> Any:
     with contextlib.suppress(ContractError):  # reported where it is written
         node = Array(dims, (Tensor,), parse_dims(dims), None) if isinstance(dims, str) else None
         call = inner_call(run, "expect", {name: int(size) for name, size in sizes.items() if is_whole(size)})
-        if node is not None and isinstance(tensor, Unknown):
-            return made if isinstance(made := call.made(node, names_sizes=True), Tensor) else tensor
-        if node is not None:
-            call.check([(node, tensor, "tensor")], run.written_arguments(["tensor"]))
+        if node is None:
+            return tensor
+        if isinstance(tensor, Unknown):
+            made = call.made(node, names_sizes=True)
+            return made if isinstance(made, Tensor) else tensor
+        call.check([(node, tensor, "tensor")], run.written_arguments(["tensor"]))
     return tensor
 
 
@@ -78,8 +80,9 @@ def _build(run: "Run", model: Any, sample: Any, **options: Any) -> Any:
 
 @follows("shapecontracts.strip")
 def _strip(run: "Run", model: Any) -> Any:
-    for layer in model.modules() if isinstance(model, nn.Module) else ():
-        vars(layer).update(_sc_attached=None, _sc_dims=None)
+    if isinstance(model, nn.Module):
+        for layer in model.modules():
+            vars(layer).update(_sc_attached=None, _sc_dims=None)
     return model
 
 

@@ -23,16 +23,16 @@ def _create_model(run: "Run", model_name: Any, pretrained: Any = False, **kwargs
     return models.built(run, model_name, settings, lambda: timm.create_model(model_name, pretrained=False, **settings))
 
 
-@follows(*(f"{home}.DropPath" for home in ("timm.layers", "timm.models.layers")))
+@follows("timm.layers.DropPath", "timm.models.layers.DropPath")
 def _drop_path(run: "Run", *args: Any, **kwargs: Any) -> Any:
     return run.call(run.external("torch.nn.Identity"), [])
 
 
-@follows(*(f"{home}.to_2tuple" for home in ("timm.layers", "timm.models.layers")))
+@follows("timm.layers.to_2tuple", "timm.models.layers.to_2tuple")
 def _to_pair(run: "Run", value: Any) -> Any:
     return tuple(value) if isinstance(value, tuple | list) else (value, value)
 
 
-@follows(*(f"{home}.trunc_normal_" for home in ("timm.layers", "timm.models.layers")))
+@follows("timm.layers.trunc_normal_", "timm.models.layers.trunc_normal_")
 def _initialize(run: "Run", tensor: Any, *args: Any, **kwargs: Any) -> Any:
     return tensor

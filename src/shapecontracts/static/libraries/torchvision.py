@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..run import Run
 
 harmless("torchvision")
-_ABOUT_WEIGHTS = ("progress", "weights_backbone", "pretrained_backbone")
+_ABOUT_WEIGHTS = ("pretrained", "weights", "progress", "weights_backbone", "pretrained_backbone")
 
 
 class Collection(NamedTuple):
@@ -64,7 +64,8 @@ def _dataset(run: "Run", count: Any, image: tuple[Any, ...], classes: Any, given
     count = run.number("the size of the dataset is only known at run time") if count is None else count
     classes = run.number("the classes are only known at run time", "classes") if classes is None else classes
     attributes = {name: given.get(name) for name in ("transform", "target_transform")}
-    attributes |= {"<image>": image, "classes": run.series(run.unknown("it is a class's name", Text), classes, False)}
+    names = run.series(run.unknown("it is a class's name", Text), classes, may_be_empty=False)
+    attributes |= {"<image>": image, "classes": names}
     return Dataset(count, _labelled_image, run.heap.born(attributes))
 
 
@@ -116,9 +117,9 @@ def _model(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
     if name not in zoo.list_models() or {"quantization", "detection"} & set(path):
         return NotImplemented
     builder = zoo.get_model_builder(name)
-    weights = [*args[:1], *(kwargs.pop(key, None) for key in ("pretrained", "weights"))]
-    weights = [value for value in weights if value is not None and value is not False]
-    is_pretrained = bool(weights)
+    given = [*args[:1], kwargs.get("pretrained"), kwargs.get("weights")]
+    weights = next((value for value in given if value is not None and value is not False), None)
+    is_pretrained = weights is not None
     options = {key: value for key, value in kwargs.items() if key not in _ABOUT_WEIGHTS}
     settings = models.known_settings(run, options, ("num_classes",))
     if settings is None:
@@ -128,8 +129,8 @@ def _model(run: "Run", dotted: str, *args: Any, **kwargs: Any) -> Any:
         settings.setdefault("aux_logits", False)
     if is_pretrained and "segmentation" in builder.__module__ and "lraspp" not in name:
         settings.setdefault("aux_loss", True)
-    if is_pretrained and name.startswith("vit_") and weights[0] is not True:  # the weights set its input's size
-        member = weights[0] if isinstance(weights[0], str) else dotted_of(weights[0])
+    if is_pretrained and name.startswith("vit_") and weights is not True:  # the weights set its input's size
+        member = weights if isinstance(weights, str) else dotted_of(weights)
         chosen = getattr(zoo.get_model_weights(name), member.rpartition(".")[2], None)
         if chosen is None:
             return run.unknown(f"the weights of `{name}` are only known at run time")

@@ -51,6 +51,10 @@ class Transform(Value):
         return self if self.step is other.step and run.join_all([own, [other.args, other.kwargs]]) is own else None
 
 
+def _not_followed(run: "Run") -> Any:
+    return run.unknown("a transform's input is not followed")
+
+
 def _as_image(run: "Run", value: Any) -> Any:
     """What is unknown has sides at least."""
     if not isinstance(value, Unknown):
@@ -77,7 +81,7 @@ def _with_sides(run: "Run", value: Any, height: Any, width: Any) -> Any:
     if isinstance(value, Image):
         return value.changed(height=height, width=width)
     if _sides(run, value) is None:
-        return run.unknown("a transform's input is not followed")
+        return _not_followed(run)
     return _remade(run, value, (*value.shape[:-2], height, width))
 
 
@@ -135,7 +139,7 @@ def _grayscale(run: "Run", image: Any, num_output_channels: Any = 1) -> Any:
     if isinstance(image, Image):
         return image.changed(channels=num_output_channels)
     if not isinstance(image, Tensor) or image.dim() < 3:
-        return run.unknown("a transform's input is not followed")
+        return _not_followed(run)
     return _remade(run, image, (*image.shape[:-3], num_output_channels, *image.shape[-2:]))
 
 
@@ -148,7 +152,7 @@ def _to_tensor(run: "Run", image: Any, scales: bool = True) -> Any:
     if isinstance(image, Tensor) and not scales:
         return run.item(image, None) if image.dim() == 2 else image
     if not isinstance(image, Array) or image.tensor.dim() not in (2, 3):
-        return run.unknown("a transform's input is not followed")
+        return _not_followed(run)
     height, width, *channels = image.tensor.shape
     becomes_float = scales and image.tensor.dtype is torch.uint8 and has_sure_dtype(image.tensor)
     return _remade(run, image.tensor, (*(channels or [1]), height, width), torch.float32 if becomes_float else None)
