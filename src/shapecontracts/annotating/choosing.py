@@ -11,12 +11,12 @@ from torch import nn
 from ..contracts.scope import looks_like_a_shape
 from ..edits.document import Document
 from ..findings.finding import Place, short_path
-from ..findings.source import Function, as_started, first_line
+from ..findings.source import Function, as_started, first_line, word_of
 from .declared import annotations_of
 from .observing.history import History
 from .observing.recorder import Recorder
 from .outcome import Remark
-from .reading import decorator_names, named_definitions, word_of
+from .reading import decorator_names, named_definitions
 from .rows import FunctionId
 
 # These read a function's annotations, or forbid them.

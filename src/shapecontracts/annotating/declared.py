@@ -9,8 +9,7 @@ from typing import Any
 
 from ..dims.notation import Dims, parse_dims
 from ..findings.errors import ContractError
-from ..findings.source import Function, definition_of, own_nodes
-from .reading import word_of
+from ..findings.source import Function, definition_of, own_nodes, word_of
 from .rows import RESULT
 
 _QUOTED = re.compile(r"""\w\[[\w.]+, (['"])(.*?)\1\]|\bshape\((['"])(.*?)\3""")

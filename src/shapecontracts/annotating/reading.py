@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from types import CodeType
 
-from ..findings.source import Function, definition_of, own_nodes
+from ..findings.source import Function, definition_of, own_nodes, word_of
 
 _MEASURES = frozenset({"shape", "size", "len", "numel"})
 
@@ -31,14 +31,6 @@ def named_definitions(scope: ast.AST, prefix: str = "") -> Iterator[tuple[str, F
             yield from named_definitions(node, f"{prefix}{node.name}.")
         elif not isinstance(node, ast.expr):
             yield from named_definitions(node, prefix)
-
-
-def word_of(node: ast.AST) -> str:
-    """The `b` of `b`, `a.b` and `a["b"]`."""
-    match node:
-        case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Subscript(slice=ast.Constant(value=str(word))):
-            return word
-    return ""
 
 
 @functools.cache

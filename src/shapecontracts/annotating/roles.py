@@ -1,49 +1,23 @@
-"""What an axis is for: by the operation that takes it, or else as such tensors usually are."""
+"""What an axis is for where no operation tells: as such tensors usually are."""
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from ..rules.facts import CLASS_LOSSES, RECURRENT, facts_of
+from ..rules.roles import ATTENTION, BATCH, SIDES, Roles
 
-Roles = Sequence[str | None]
-
-BATCH = "batch"
-# The data gives these their sizes, so a setting that happens to give them one too is no name for them.
-OF_DATA = frozenset({BATCH, "seq", "length", "depth", "height", "width"})
-_SIDES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
-_ATTENTION = (BATCH, "heads", "seq", "head_dim")
 _SMALLEST_SIDE = 5
 _SCORES = re.compile(r"logit|prob|score|pred", re.IGNORECASE)
 # A word for a tensor, and the roles of its last axes.
 _BY_SPELLING: list[tuple[str, Roles]] = [
-    (r"head|cache|past|kv|att|^[qkv]\b|quer|key|value", _ATTENTION),
+    (r"head|cache|past|kv|att|^[qkv]\b|quer|key|value", ATTENTION),
     (r"edge_index", ("ends", "edges")),
     (r"edge", ("edges", "features")),
     (r"box", ("boxes", "coords")),
     (r"points|xyz|cloud", ("points", "coords")),
     (r"wav|audio|signal", (BATCH, "samples")),
 ]
-
-
-def sure_roles(operation: str, args: tuple[Any, ...]) -> Roles:
-    """For the axes of the operation's first tensor."""
-    rank, sides = args[0].dim(), facts_of(operation).sides
-    if sides:
-        return (BATCH, "channels", *_SIDES[sides])[-rank:]
-    if rank == 3 and operation in RECURRENT:
-        return (BATCH, "seq", None) if args[-1] is True else ("seq", BATCH, None)
-    if rank == 3 and operation == "multi_head_attention_forward":
-        return "seq", BATCH, None
-    if rank == 4 and operation == "scaled_dot_product_attention":
-        return _ATTENTION
-    if rank >= 2 and operation in CLASS_LOSSES:
-        return None, "classes", *(_SIDES.get(rank - 2, ()) if rank > 3 else ())
-    if rank == 2 and operation == "stft":
-        return BATCH, "samples"
-    return ()
 
 
 def spelled_roles(rank: int, words: str) -> Roles:
@@ -79,7 +53,7 @@ def usual_roles(shape: Sequence[int], dtype: torch.dtype, words: str, has_batch:
         case 3 if is_image and shape[-1] < _SMALLEST_SIDE:
             return ["height", "width", "channels"]
         case 4 if not has_batch:
-            return ["n", "channels", *_SIDES[2]]
+            return ["n", "channels", *SIDES[2]]
         case 3 | 4:
-            return ["channels", *_SIDES[len(shape) - 1]]
+            return ["channels", *SIDES[len(shape) - 1]]
     return [f"dim{axis}" for axis in range(len(shape))]

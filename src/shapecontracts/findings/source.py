@@ -8,10 +8,10 @@ import inspect
 import io
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from .finding import Place
 from .frames import place_of
@@ -19,6 +19,8 @@ from .parsing import parse_quietly
 from .session import other_cells
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+N = TypeVar("N", bound=ast.AST)
+T = TypeVar("T")
 
 as_started: dict[str, bytes] = {}  # the files that `run` has loaded
 
@@ -133,18 +135,36 @@ def assigned_to(target: ast.Subscript, path: str) -> ast.expr | None:
     return None
 
 
+def word_of(node: ast.AST) -> str:
+    """The `b` of `b`, `a.b` and `a["b"]`."""
+    match node:
+        case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Subscript(slice=ast.Constant(value=str(word))):
+            return word
+    return ""
+
+
 def excerpt_of(node: ast.AST, most: int = 60) -> str:
     text = text_of(node).partition("\n")[0]
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
+def per_node(function: Callable[[N], T]) -> Callable[[N], T]:
+    """Remembers the answer on the node. A cache would keep the trees of an editor's earlier versions alive."""
+    key = f"_{function.__name__}"
+
+    @functools.wraps(function)
+    def remembered(node: N) -> T:
+        known: dict[str, T] = vars(node)
+        if key not in known:
+            known[key] = function(node)
+        return known[key]
+
+    return remembered
+
+
+@per_node
 def text_of(node: ast.AST) -> str:
-    """`ast.unparse`, remembered on the node, as the static checker asks again and again."""
-    known = vars(node)
-    if "_text" not in known:
-        known["_text"] = ast.unparse(node)
-    text: str = known["_text"]
-    return text
+    return ast.unparse(node)
 
 
 def as_receiver(node: ast.expr) -> str:

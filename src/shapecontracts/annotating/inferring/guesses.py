@@ -4,8 +4,9 @@ import collections
 from collections.abc import Collection, Iterable
 
 from ...dims.display import role_of
+from ...rules.roles import BATCH
 from ..probing.onlooker import Source
-from ..roles import BATCH, is_one_sample, spelled_roles, usual_roles
+from ..roles import is_one_sample, spelled_roles, usual_roles
 from .axes import Axis, Slot
 from .kin import Kin
 

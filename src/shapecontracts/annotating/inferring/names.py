@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ...dims.display import role_of
+from ...rules.roles import BATCH, OF_DATA
 from ..probing.onlooker import Source
-from ..roles import BATCH, OF_DATA
 from .axes import Axis
 from .functions import Inferred
 from .guesses import Guesser

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from ...rules.roles import BATCH, OF_DATA
 from ..observing.handovers import Holder
-from ..roles import BATCH, OF_DATA
 from ..rows import FunctionId
 from .axes import Axis
 from .functions import Inferred

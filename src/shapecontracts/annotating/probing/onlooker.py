@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ...diagnose.modes import no_modes
+from ...rules.roles import sure_roles
 from ..declared import declared_variables
 from ..observing import frames
 from ..observing.samples import owner_in
 from ..reading import pattern_names, size_variables
-from ..roles import sure_roles
 from ..rows import RESULT, FunctionId, Row, Values, describe, describe_all, is_array
 from .fence import check_builtin, check_call
 from .operations import TooLong

@@ -9,9 +9,9 @@ import torch
 
 from ...edits.document import Document
 from ...findings.finding import Edit
+from ...findings.source import word_of
 from ..inferring.axes import Axes
 from ..inferring.forms import Container, Form
-from ..reading import word_of
 from ..rows import NONE
 from .hints import TENSOR, Unwritable, hint_for, leaf_hint, values_hint
 
