@@ -1,5 +1,6 @@
 """Finds who answers for one of Python's or torch's own objects."""
 
+import functools
 from typing import Any
 
 from torch import Tensor, nn
@@ -29,4 +30,10 @@ def answering(value: Any) -> Value:
         return value
     if isinstance(value, StandIn):
         return value._sc_instance
-    return next((adapter for kind, adapter in _ADAPTERS if isinstance(value, kind)), Constant)(value)
+    cls: type = type(value)
+    return _adapter_for(cls)(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter_for(cls: type) -> type[Adapter]:
+    return next((adapter for kind, adapter in _ADAPTERS if issubclass(cls, kind)), Constant)

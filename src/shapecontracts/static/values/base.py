@@ -1,6 +1,5 @@
 """What every kind of value answers. The defaults say: not followed."""
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,8 @@ Args = list[Any]
 Kwargs = dict[str, Any]
 MORE = "**"  # the keyword under which an unknown `**kwargs` is passed
 _OWN_TABLES = ("__dict__", "_parameters", "_buffers")  # a change to one is a change to its object
+_CONTAINERS = (list, tuple, dict, slice)
+_PLAIN = (int, float, str, bytes, frozenset, range, type(None))
 LONGEST_SEQUENCE = 4096
 ITEMS_PER_STEP = 16  # going through a container counts towards the budget too
 
@@ -145,20 +146,27 @@ class Adapter(Value):
         return self.value
 
 
-@functools.cache
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(function)
+_fitting: dict[object, bool] = {}  # by the handler's code, as a closure would keep its run alive
+
+
+def _takes(function: Callable[..., Any], positional: int, keywords: Iterable[str]) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * positional, **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 def fits(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> bool:
     """Whether a handler, which takes the run first, provides for these arguments."""
     unbound = getattr(function, "__func__", function)
-    leading = [None] if unbound is function else [None, None]
-    try:
-        _signature(unbound).bind(*leading, *args, **kwargs)
-    except TypeError:
-        return False
-    return True
+    positional = len(args) + (1 if unbound is function else 2)
+    if not inspect.isfunction(unbound):
+        return _takes(unbound, positional, kwargs)
+    key = unbound.__code__, positional, *kwargs
+    if key not in _fitting:
+        _fitting[key] = _takes(unbound, positional, kwargs)
+    return _fitting[key]
 
 
 class Handler(Value):
@@ -184,13 +192,16 @@ def dotted_of(value: object) -> str:
 
 def leaves(value: Any, depth: int = 6) -> list[Any]:
     """What a value holds, through Python's containers. A container that is too deep or too large counts as a leaf."""
+    if not isinstance(value, _CONTAINERS) or not depth:
+        return [value]
     if isinstance(value, slice):
         value = (value.start, value.stop, value.step)
-    if not isinstance(value, list | tuple | dict) or not depth:
-        return [value]
     found: list[Any] = []
     for item in value.values() if isinstance(value, dict) else value:
-        found += leaves(item, depth - 1)
+        if not isinstance(item, _CONTAINERS):
+            found.append(item)
+        else:
+            found += leaves(item, depth - 1)
         if len(found) > 4 * LONGEST_SEQUENCE:
             return [value]
     return found
@@ -198,4 +209,4 @@ def leaves(value: Any, depth: int = 6) -> list[Any]:
 
 def is_plain(value: object) -> bool:
     """Whether Python itself can compute with it, and with all that it holds."""
-    return all(isinstance(leaf, int | float | str | bytes | frozenset | range | None) for leaf in leaves(value))
+    return all(isinstance(leaf, _PLAIN) for leaf in leaves(value))

@@ -1,13 +1,12 @@
 """The user's functions, which are interpreted."""
 
 import ast
-import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...findings.source import Function as FunctionNode
-from ...findings.source import own_nodes
+from ...findings.source import own_nodes, per_node
 from ..frames import Scope
 from ..source import outer_names_changed_by
 from .base import Args, Kwargs, Value, is_plain, leaves
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from .classes import Class
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def is_generator(node: ast.AST) -> bool:
     return any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in own_nodes(node))
 
