@@ -1,5 +1,6 @@
 """Tells, from one failure as each probe has met it, whether other sizes could have avoided it."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -129,13 +130,30 @@ def evident_pins(failures: Sequence[Failure], probe: Probe) -> Pins:
         if failure.rule == "unpack" and failure.clash:
             if (name := probe.name_of(failure.clash[0])) and probe.kinds[name] != "name":
                 return pins | {name: Pin([failure.clash[1]] * PROBES, is_forced=name in failure.shared)}
-        if len(names) < 2 or failure.rule in (*_NO_EQUATION, *_MATTERS_OF_DIVIDING):
+        if not names or failure.rule in (*_NO_EQUATION, *_MATTERS_OF_DIVIDING):
             break
-        earlier, later = sorted(names, key=list(probe.sizes).index)
-        if probe.kinds[later] != "data" or probe.uses[later] == "picture" or earlier in pins:
+        *earlier, later = sorted(names, key=list(probe.sizes).index)
+        earlier = earlier or _merged_axes(failure, later, probe)
+        if not earlier or probe.kinds[later] != "data" or probe.uses[later] == "picture" or pins.keys() & earlier:
             break
-        pins.setdefault(later, Pin([probe.sizes[earlier]] * PROBES, 1, (earlier,), later in failure.shared))
+        size = math.prod(probe.sizes[name] for name in earlier)
+        pins.setdefault(later, Pin([size] * PROBES, 1, tuple(earlier), later in failure.shared))
     return pins
+
+
+def _merged_axes(failure: Failure, name: str, probe: Probe) -> list[str]:
+    """The batch and the steps, where flattened targets of unknown length meet the scores of both."""
+    if failure.rule != "loss-batch" or not failure.clash:
+        return []
+    before = list(probe.sizes)[: list(probe.sizes).index(name)]
+    free = [other for other in before if probe.uses[other] in ("batch", "time") and probe.name_of(probe.sizes[other])]
+    wanted = sum(failure.clash) - probe.sizes[name]
+    pairs = [
+        [one, other]
+        for one, other in itertools.combinations(free, 2)
+        if probe.sizes[one] * probe.sizes[other] == wanted
+    ]
+    return pairs[0] if len(pairs) == 1 else []
 
 
 def is_beyond_judging(failure: Failure, probe: Probe) -> bool:
