@@ -305,7 +305,7 @@ def test_the_cache_outlasts_new_outputs(check, monkeypatch):
 def test_an_editor_gets_the_shapes_of_unsaved_cells(tmp_path):
     workspace, path = Workspace(str(tmp_path)), str(tmp_path / "new.ipynb")
     workspace.set_text(path, json.dumps(notebook(IMPORTS, "%time x = torch.ones(2, 3)")).encode())
-    assert workspace.check(path, with_shapes=True).shapes[Span(f"{path}:cell 3", 1, 6, 1, 7)][0].axes == ("2", "3")
+    assert workspace.check(path, with_shapes=True).shapes[Span(f"{path}:cell 3", 1, 6, 1, 7)].shape.words == ("2", "3")
 
 
 def test_the_example_is_checked_without_ipython():

@@ -92,17 +92,24 @@ def knows(check, really_run):
 
     def run(setup, exactly=(), partly=()):
         expressions = [*exactly, *partly]
-        lines = [f"value{index} = torch.as_tensor({text})" for index, text in enumerate(expressions)]
-        source = "\n".join([textwrap.dedent(setup).strip(), *lines])
+        lines = [f"value{index} = reveal_shape(torch.as_tensor({text}))" for index, text in enumerate(expressions)]
+        source = "\n".join([textwrap.dedent(setup).strip(), "from shapecontracts import reveal_shape", *lines])
         report, real = check(source, with_shapes=True), really_run()
-        assert report.findings == [], "\n".join(map(str, report.findings))
+        assert {finding.rule for finding in report.findings} <= {"reveal"}, "\n".join(map(str, report.findings))
         first = (IMPORTS + source).count("\n") + 2 - len(lines)
-        known = {span.line - first: shapes for span, shapes in report.shapes.items() if span.column == 0}
+        spots = {span.line - first: spot for span, spot in report.shapes.items() if span.column == 0}
+        revealed = {finding.line - first: finding.message.split('"')[1:2] for finding in report.findings}
+        known = {
+            index: (tuple(text[0].split()), spots[index].shapes[0].dtype) for index, text in revealed.items() if text
+        }
+        for index in known:  # nor is its hint
+            sizes = zip(spots[index].shapes[0].axes[::-1], real[f"value{index}"].shape[::-1], strict=False)
+            assert all(axis.size in (None, size) for axis, size in sizes), expressions[index]
         said, truth = {}, {}
         for index, text in enumerate(expressions):
             value = real[f"value{index}"]
             truth[text] = tuple(map(str, value.shape)), str(value.dtype).removeprefix("torch.")
-            said[text] = tuple(known[index][0]) if index in known else "unknown"
+            said[text] = known.get(index, "unknown")
             if text in partly and index in known and len(said[text][0]) == value.dim():
                 axes = zip(said[text][0], truth[text][0], strict=True)
                 said[text] = (

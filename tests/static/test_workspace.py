@@ -53,7 +53,9 @@ def test_the_shape_at_each_span(check):
                 größe = self.fc(x).argmax(1)
     """
     shapes = check(program, with_shapes=True).shapes
-    assert {(span.column, span.end_column): tuple(known[0]) for span, known in shapes.items()} == {
+    first = {span: spot.shapes[0] for span, spot in shapes.items() if span.line == max(shapes).line}
+    assert {(span.column, span.end_column): (shape.words, shape.dtype) for span, shape in first.items()} == {
+        (24, 25): (("batch", "8"), None),
         (8, 13): (("batch",), "int64"),
         (16, 26): (("batch", "2*width"), "float32"),
         (16, 36): (("batch",), "int64"),

@@ -41,6 +41,18 @@ class Site:
         line = linecache.getline(*place)
         return Span(*place, len(line) - len(line.lstrip()), node.end_lineno, end)
 
+    def extent(self) -> Span | None:
+        """All of an expression, however many lines its chain of calls takes. Of a parameter, only the name."""
+        node = self.node()
+        if not isinstance(node, ast.expr | ast.arg) or getattr(node, "end_lineno", None) is None:
+            return None
+        start = self._characters(node.lineno, node.col_offset)
+        if isinstance(node, ast.arg):
+            return Span(self.path, node.lineno, start, node.lineno, start + len(node.arg))
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        end = self._characters(node.end_lineno, node.end_col_offset)
+        return Span(self.path, node.lineno, start, node.end_lineno, end)
+
     def _characters(self, line: int, offset: int) -> int:
         """Python's own columns count the bytes of UTF-8."""
         return len(linecache.getline(self.path, line).encode()[:offset].decode(errors="ignore"))

@@ -82,6 +82,14 @@ class Fakes:
             meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         return FakeTensor(self._mode, meta, device)
 
+    def parameter_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        """`nn.Parameter(tensor)`, several times faster."""
+        if tensor.layout is not torch.strided:
+            return torch.nn.Parameter(tensor.detach(), requires_grad=False)
+        fake = self.strided(tensor.shape, tensor.stride(), tensor.dtype)
+        vars(fake)["_is_param"] = True
+        return fake
+
     def weight_like(self, tensor: torch.Tensor) -> torch.Tensor:
         """A fake on the CPU, which is a Parameter if the tensor is one."""
         fake = self.strided(tensor.shape, tensor.stride(), tensor.dtype)

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..diagnose.operations import canonical
 from ..rules.facts import LOSSES, VIEWS, Trait, facts_of
 from . import allowed, kernels, needs
-from .marks import ANY_DTYPE, all_marks, blank
+from .marks import ANY_DTYPE, all_marks, blank, sizes_of
 from .needs import Layout, Need
-from .sizes.size import is_whole
+from .sizes.size import Size, is_whole
 from .values.arrays import Array
 from .values.base import Args, Kwargs, leaves
 from .values.series import Series
@@ -40,6 +40,8 @@ class Assumptions:
         if not fitting and is_whole(form.rank):  # the code has given it a number of axes that the layer can't take
             fitting = [("size",) * form.rank]
         layout = run.probe.choose(f"rank{form.key}", fitting or need.usual, usual, is_rank=True)
+        if run.sights and need is needs.ANYTHING and len(fitting) > 1:
+            run.sights.blind_guesses.add(f"rank{form.key}")
         shape = [self._size_at(unknown, layout, position) for position in range(len(layout))]
         tensor = self.made(unknown, shape, need.dtype)
         run.heap.replace(form, tensor)
@@ -57,7 +59,7 @@ class Assumptions:
         read = [unknown.form.axes.get(index) for index in (position, position - len(layout))]
         for size in map(run.current, read):
             if is_whole(size) and size >= 0:
-                return int(size)
+                return size  # type: ignore[no-any-return]
         if isinstance(wanted, int):
             return wanted
         label = next((axis.label for axis in read if axis is not None and axis.label), wanted)
@@ -65,11 +67,13 @@ class Assumptions:
         is_shared = unknown.cause.kind == "input" and wanted in _USES
         name = f"<{wanted}>" if is_shared else f"{unknown.form.key}[{position}]"
         label = "" if label in _NAMELESS else label
-        return run.probe.size(name, "data", _USES.get(wanted, "width"), label, unknown.form)
+        size = run.probe.size(name, "data", unknown.cause.site, _USES.get(wanted, "width"), label, unknown.form)
+        return run.probe.apart(size, unknown.form.key) if is_shared and wanted != "batch" else size
 
-    def free_size(self, tag: str = "", use: str = "", label: str = "") -> int:
+    def free_size(self, tag: str = "", use: str = "", label: str = "") -> Size:
         """A size that only the data tells."""
-        return self._run.probe.size(self._run.here() + tag, "data", use, label, owner=object())
+        run = self._run
+        return run.probe.size(run.here() + tag, "data", run.site(), use, label, owner=object())
 
     def guessed(self, value: Any) -> Any:
         """An argument of a made-up `forward` as some tensor, where nothing tells which. Others stay as they are."""
@@ -147,7 +151,7 @@ class Assumptions:
         if not all(is_whole(size) and size >= -1 for size in shape):
             return NotImplemented
         use, label = ("batch", "batch") if shape[0] == -1 and len(shape) > 1 else ("width", "")
-        shape = [self.free_size(use=use, label=label) if size == -1 else int(size) for size in shape]
+        shape = [self.free_size(use=use, label=label) if size == -1 else size for size in shape]
         tensor = self.made(unknown, shape)
         self._run.operations += 1
         is_tensor = name == "view" or unknown.is_tensor or unknown.cause.kind == "input"
@@ -279,9 +283,9 @@ class Assumptions:
             for piece in pieces:
                 self.guessed(piece)
             return None
-        shape = list(known[0].shape)
+        shape: list[int] = [*sizes_of(known[0])]
         if op == "stack":
-            shape.insert(dim % rank, int(run.as_size(run.length(tensors), "time")))
+            shape.insert(dim % rank, run.as_size(run.length(tensors), "time"))
         else:
             shape[dim] = self.free_size()
         unknown = next((piece for piece in pieces if isinstance(piece, Unknown)), None)

@@ -43,6 +43,7 @@ _USES = {
     "dilation": "stride",
     "padding": "padding",
 }
+_SIZES = {*_USES, "output_padding", "proj_size", "downscale_factor"}
 _FLAGS = ("batch_first", "bidirectional")
 _NO_BEARING = kernels.NO_BEARING_ON_SHAPES | frozenset(
     "bias activation affine elementwise_affine track_running_stats layer_norm_eps norm_first padding_mode mode "
@@ -101,6 +102,8 @@ def initialize(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, k
         for copied in layer.layers:
             share_built_sites(next(iter(given.values())), copied)
     note_written(layer, {name: size.origin for name, size in given.items() if isinstance(size, Size)})
+    if run.sights and not issubclass(cls, CONTAINERS):
+        run.sights.follower.built(layer, {name: value for name, value in given.items() if name in _SIZES})
     if isinstance(dims, str):
         vars(layer)["_sc_dims"] = dims, None, run.site().place()
 

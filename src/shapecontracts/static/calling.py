@@ -17,7 +17,7 @@ from ..rules.facts import CONVOLUTIONS, facts_of
 from . import kernels, needs, refusing
 from .building import held
 from .declared import DeclaredCall, plan_from, written_parameters
-from .marks import marked, marks_of
+from .marks import marked, marks_of, sizes_of
 from .values.base import Args, Kwargs, Value, leaves
 from .values.foreign import adopted
 from .values.unknown import Unknown, has_hidden
@@ -45,6 +45,8 @@ def call_layer(run: "Run", layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
     attached = [entry for entry in attached if isinstance(entry[0], str)]  # or two branches have attached others
     contracts = [call for entry in attached if (call := _enter_attached(run, layer, args, kwargs, *entry))]
     result = run.memo.call(layer, args, kwargs, lambda: _forward(run, layer, args, kwargs))
+    if run.sights:
+        run.sights.called(layer, args, kwargs, result)
     dims = vars(layer).get("_sc_dims")
     declares_first_item = type(result) is tuple and dims is not None and "," not in dims[0].partition("->")[2]
     for contract in contracts:
@@ -121,7 +123,7 @@ def run_natively(run: "Run", layer: nn.Module, forward: Callable[..., Any], args
 
 def _refitted(run: "Run", layer: nn.Module, args: Args, lost: Unknown) -> Any:
     """In place of an input that has failed. If only its features or channels were wrong, the other axes stay."""
-    shape = list(args[0].shape) if args and isinstance(args[0], Tensor) else []
+    shape: list[int] = [*sizes_of(args[0])] if args and isinstance(args[0], Tensor) else []
     sides, channels = facts_of(operation_of(layer)).sides, getattr(layer, "in_channels", None)
     if isinstance(layer, nn.Linear) and len(shape) in (2, 3):
         shape[-1] = layer.in_features

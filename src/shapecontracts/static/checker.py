@@ -5,24 +5,24 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..diagnose.gates import unwatched
 from ..findings.drafts import Draft, untried
 from ..findings.faults import guard
-from ..findings.finding import Finding, Note, Place, Span, finding_at
+from ..findings.finding import Finding, Note, Place, finding_at
 from ..findings.ignores import is_ignored
 from ..findings.sites import Site
 from ..findings.source import Function as FunctionNode
-from ..rules.conversions import dtype_name
 from ..rules.fakes import Fakes
 from .entries import Entry, function_at, functions_in, start
 from .frames import OverBudget, Progress
 from .malformed import malformed_contract, malformed_strings
 from .marks import TooLarge
 from .project import Project
-from .report import Coverage, Extent, KnownShape, Loss, Report
+from .report import Coverage, Extent, Loss, Report
 from .run import Run
+from .shapes.survey import Start, Survey
 from .sizes.failures import worded
 from .sizes.probes import Probe, World
 from .sizes.search import Bug, Outcome, Search
@@ -52,14 +52,26 @@ def fakes() -> Fakes:
 
 def check_source(project: Project, source: Source, report: Report, with_shapes: bool, mend: Mend | None) -> None:
     with unwatched():
-        _FileCheck(project, source, report, with_shapes, mend).fill_report()
+        _FileCheck(project, source, report, Survey(source) if with_shapes else None, mend).fill_report()
+
+
+def survey_calls(project: Project, source: Source, scripts: Iterable[Source], report: Report) -> None:
+    """The shapes that these scripts give the file."""
+    survey = Survey(source)
+    with unwatched():
+        for script in scripts:
+            _FileCheck(project, script, Report(), survey, mend=None).check_script()
+    survey.fill(report)
 
 
 class _FileCheck:
-    def __init__(self, project: Project, source: Source, report: Report, with_shapes: bool, mend: Mend | None) -> None:
+    def __init__(
+        self, project: Project, source: Source, report: Report, survey: Survey | None, mend: Mend | None
+    ) -> None:
         self.mend = mend
         self.entries: dict[Place, Entry] = {}  # the one that has led to each failing line
-        self.project, self.source, self.report, self.with_shapes = project, source, report, with_shapes
+        self.project, self.source, self.report = project, source, report
+        self.survey = survey
         self.findings: dict[tuple[int, str], tuple[Finding, Place]] = {}
         self.reveals: dict[int, tuple[int, Finding]] = {}
         self.progress: dict[ast.AST, list[Progress]] = {}
@@ -67,12 +79,11 @@ class _FileCheck:
         self.annotated: set[ast.AST | None] = set()
         self.steps = 0  # of the calls that we have made up
         self.spent_budgets: set[int] = set()
-        self.lines = source.text.split("\n")
 
     def fill_report(self) -> None:
         entries = list(functions_in(self.source.tree))
         self._read_declarations(entries)
-        self._check(Entry())
+        self.check_script()
         # A model comes after its blocks, and running it covers them. Hints come last, as numbers make plainer messages.
         last_first = entries[::-1]
         for entry in sorted(last_first, key=lambda entry: (entry.node in self.annotated, not entry.is_forward)):
@@ -85,9 +96,14 @@ class _FileCheck:
             if not is_ignored(finding):
                 self.report.add(self._mended(finding, root), root)
         self.report.coverage += filter(None, [self._script_coverage(), *map(self._coverage, entries)])
+        if self.survey:
+            self.survey.fill(self.report, [entry.node for entry in entries if entry.node and entry.is_forward])
         elsewhere = (run for runs in self.progress.values() for run in runs if run.source is not self.source)
         places = {Place(run.source.path, getattr(run.node, "lineno", 0)) for run in elsewhere if _is_full(run)}
         self.report.followed_elsewhere += sorted(places)
+
+    def check_script(self) -> None:
+        self._check(Entry())
 
     def _mended(self, finding: Finding, root: Place | None) -> Finding:
         if self.mend and isinstance(finding, Draft) and root is not None and root in self.entries:
@@ -116,7 +132,7 @@ class _FileCheck:
                         self.annotated.add(entry.node)
 
     def _text(self, node: FunctionNode) -> str:
-        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+        return "\n".join(self.source.lines[node.lineno - 1 : node.end_lineno])
 
     def _is_worth_starting(self, entry: Entry) -> bool:
         node = entry.node
@@ -163,7 +179,7 @@ class _FileCheck:
         runs: dict[int, Run] = {}
 
         def run_once(probe: Probe) -> Outcome:
-            run = Run(self.project, self.source, probe, fakes())
+            run = Run(self.project, self.source, probe, fakes(), with_shapes=self.survey is not None)
             start(run, entry)
             self.steps += run.outcome.steps if entry.node else 0
             runs[id(run.outcome)] = run
@@ -193,8 +209,10 @@ class _FileCheck:
         if first.reveals:
             self._keep_reveals(each_probe(World()))
             self._keep_reveals(each_probe(search.world))
-        if self.with_shapes:
-            self._keep_shapes(each_probe(search.world))
+        if self.survey:
+            steps = self.steps
+            self.survey.add(lambda index, world: runs[id(search.run(index, world))], search.world, _start_of(entry))
+            self.steps = steps  # so that the findings are the same with and without shapes
         return last
 
     def _real_bugs(self, entry: Entry, search: Search, without_defaults: Search) -> Iterator[Bug]:
@@ -236,17 +254,6 @@ class _FileCheck:
             if finding.line not in self.reveals or depth < self.reveals[finding.line][0]:
                 self.reveals[finding.line] = depth, finding
 
-    def _keep_shapes(self, runs: list[Run]) -> None:
-        for node in runs[0].shapes:
-            span = Site(self.source.path, node).span()
-            for versions in zip(*(run.shapes.get(node, ()) for run in runs), strict=False):
-                words = shape_in_words([shape for shape, _ in versions], [run.probe for run in runs])
-                if words is not None and isinstance(span, Span):
-                    known = self.report.shapes.setdefault(span, [])
-                    dtype = versions[0][1]
-                    if (shape := KnownShape(words, dtype and dtype_name(dtype))) not in known:
-                        known.append(shape)
-
     def _best(self, node: ast.AST) -> Progress:
         attempts = self.progress.get(node, [])
         return max(attempts, key=lambda run: (_is_full(run), run.operations), default=Progress(self.source, node))
@@ -272,6 +279,12 @@ class _FileCheck:
         if _is_full(best) and (best.operations or is_annotated or entry.is_forward):
             return item
         return item._replace(extent=_extent(best), loss=best.loss or Loss(place, "no tensor of known shape reaches it"))
+
+
+def _start_of(entry: Entry) -> Start:
+    if entry.node is None:
+        return "script"
+    return "forward" if entry.is_forward else "helper"
 
 
 def _is_full(progress: Progress) -> bool:

@@ -23,12 +23,12 @@ from ..findings.drafts import proposing
 from ..findings.errors import ContractError, ShapeError
 from ..findings.finding import Finding, Place, finding_at
 from ..findings.sites import Site
-from ..findings.source import as_receiver
+from ..findings.source import as_receiver, per_node
 from ..rules.declared import Breach, describe_breach
 from ..rules.operation import Operand
 from . import kernels
 from .hints import sole_arm
-from .marks import ANY_DTYPE, ANY_FLOAT, all_marks, marked, may_be
+from .marks import ANY_DTYPE, ANY_FLOAT, all_marks, marked, may_be, set_terms
 from .sizes.failures import Failure
 from .sizes.probes import Kind
 from .sizes.size import is_whole
@@ -41,7 +41,7 @@ Parameter = inspect.Parameter
 _USUAL_DTYPES = (torch.float32, torch.int64, torch.bool, torch.uint8, torch.complex64)
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def written_parameters(arguments: ast.arguments) -> dict[str, tuple[Parameter, ast.expr | None]]:
     """Each parameter, without its default, and its annotation."""
     groups = (
@@ -137,8 +137,8 @@ class DeclaredCall:
     def enter(self, written: Mapping[str, Site]) -> None:
         """Check the arguments. `written` has the caller's expression for each."""
         passed = [(argument.node, self.arguments.get(argument.name), argument.name) for argument in self.plan.arguments]
-        self.claims = self.check(passed, written)
-        self.run.watcher.names.entered(self, self._picked(self.claims))
+        self.claims = self._check(passed, written)
+        self.run.watcher.names.entered(self, self.picked(self.claims))
 
     def check_result(self, result: Any, written: Site | None = None) -> None:
         self.check([(self.plan.result, result, RESULT)], {RESULT: written} if written else {})
@@ -151,7 +151,7 @@ class DeclaredCall:
         elif isinstance(result, Unknown) and not isinstance(self.plan.result, Either):
             made = self.made(self.plan.result, names_sizes=False)
             result = result if isinstance(made, Unknown) else made
-        self.run.watcher.names.left(self, self._picked(claims))
+        self.run.watcher.names.left(self, self.picked(claims))
         return result
 
     def made(self, node: Node, names_sizes: bool) -> Any:
@@ -161,7 +161,7 @@ class DeclaredCall:
             return self.run.unknown("its declared sizes are open")
         return Maker(self.run, self.arguments, dict(states[0].sizes), "data", names_sizes).make(node)
 
-    def _picked(self, claims: Claims) -> list[Claim]:
+    def picked(self, claims: Claims) -> list[Claim]:
         return likeliest(claims, Bindings(self.given))
 
     def _claims(self, values: list[tuple[Node, Any, str]]) -> tuple[Claims, Misfit | None]:
@@ -170,7 +170,13 @@ class DeclaredCall:
         misfits = [walker.walk(node, _as_walked(self.run, value), label, claims) for node, value, label in values]
         return claims, next(filter(None, misfits), None)
 
-    def check(self, values: list[tuple[Node, Any, str]], written: Mapping[str, Site]) -> Claims:
+    def check(self, values: list[tuple[Node, Any, str]], written: Mapping[str, Site]) -> None:
+        """For what the running function itself declares."""
+        claims = self._check(values, written)
+        if self.run.sights:
+            self.run.sights.declare(self.picked(claims))
+
+    def _check(self, values: list[tuple[Node, Any, str]], written: Mapping[str, Site]) -> Claims:
         claims, misfit = self._claims(values)
         if misfit and not (self.run.watcher.floats_are_open and misfit.value.is_floating_point()):
             self._wrong_dtype(misfit, _spelled(misfit.label, (), written))
@@ -191,7 +197,7 @@ class DeclaredCall:
 
     def _wrong_shape(self, new: Claims, written: Mapping[str, Site]) -> None:
         site, watcher = self.run.site(), self.run.watcher
-        labels, claims = {claim.label for claim in self._picked(new)}, self._picked([*self.claims, *new])
+        labels, claims = {claim.label for claim in self.picked(new)}, self.picked([*self.claims, *new])
 
         def described(claims: Any, given: Given) -> Breach:
             return describe_breach(
@@ -286,6 +292,7 @@ class Maker:
         allowed = node.dtypes.of_torch if node.dtypes else frozenset()
         dtype = next((dtype for dtype in (*_USUAL_DTYPES, *sorted(allowed, key=str)) if dtype in allowed), None)
         tensor = torch.empty(kernels.concrete(self.run, shape), dtype=dtype)
+        set_terms(tensor, [getattr(size, "term", None) for size in shape])
         if dtype is None or {torch.float32, torch.int64} <= allowed:
             return marked(tensor, [ANY_DTYPE])
         return marked(tensor, [ANY_FLOAT] if {torch.float32, torch.float64} <= allowed else [])
@@ -294,7 +301,7 @@ class Maker:
         if name not in self.sizes and self.kind == "data":
             self.sizes[name] = self.run.assumptions.free_size(name, label=name if self._names_sizes else "")
         elif name not in self.sizes:
-            self.sizes[name] = self.run.probe.size(name, self.kind)
+            self.sizes[name] = self.run.probe.size(name, self.kind, self.run.site())
         size: int = self.sizes[name]
         return size
 
@@ -302,7 +309,7 @@ class Maker:
         if axis.variadic and self.kind == "data":
             return tuple(self.sizes[axis.name or ""].shape)
         if axis.variadic:
-            return self.run.probe.variadic(axis.name or "...")
+            return self.run.probe.variadic(axis.name or "...", self.run.site())
         if axis.expr is not None:
             arguments = _Arguments(self.run, self.arguments)
             values = {part.leaf: evaluate(part.operands[0], arguments, {}) for part in node.dims.values}

@@ -11,6 +11,7 @@ from .source import Source
 
 if TYPE_CHECKING:
     from .declared import DeclaredCall
+    from .shapes.sights import Sight
     from .values.functions import Function
 
 STEPS = 200_000  # for each run; a node of the syntax tree takes one
@@ -79,6 +80,7 @@ class Frame:
     contract: "DeclaredCall | None" = None
     arguments: dict[str, Any] = field(default_factory=dict)
     node: ast.AST | None = None  # the one whose operation comes next
+    sight: "Sight | None" = None  # if shapes are asked for
     is_aside: bool = False  # it works out a definition that stands elsewhere
     trace: int = 0  # stands for the calls that led here
     born: int = 0

@@ -18,7 +18,7 @@ from ..rules.models import UNEXPLAINED
 from ..rules.operation import UNTOLD, Diagnosis, Operand, Operation
 from ..rules.silent import softmax_of_one
 from .frames import Stop
-from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marked, marks_of
+from .marks import ANY_DTYPE, LAID_OUT, Marks, all_marks, marks_of, twin
 from .sizes.failures import Failure, Premise
 from .sizes.size import Size
 from .source import is_main_guard
@@ -69,14 +69,21 @@ def is_known(value: Any) -> bool:
 
 def operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """Call one of torch's functions, assuming what has to be assumed of its arguments."""
-    args, kwargs = concrete(run, args), concrete(run, kwargs)
+    result = _operate(run, name, function, concrete(run, args), concrete(run, kwargs))
+    if run.sights and name != "getitem":  # whose index has been made concrete by now
+        run.sights.follower.follow_as_written(canonical(name), args, kwargs, result)
+    return result
+
+
+def _operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     if facts_of(name).family in ("factory", "filled_factory", "view"):
         start = int(name in VIEWS or name.startswith("new_"))
         args[start:] = concrete(run, [_as_numbers(run, value) for value in args[start:]])
     has_open_dtype = not is_known(kwargs.get("dtype"))
     if isinstance(out := kwargs.pop("out", None), Tensor):
         run.spoil(out, "it is passed as `out`")
-    ignored = {"device"} | {key for key in (*NO_BEARING_ON_SHAPES, "dtype") if not is_known(kwargs.get(key))}
+    unknown = {key for key, value in kwargs.items() if not is_known(value)}
+    ignored = {"device"} | unknown & {*NO_BEARING_ON_SHAPES, "dtype"}
     if name in ("clamp", "clip", "clamp_", "masked_fill", "masked_fill_"):  # these can't do without
         kwargs |= dict.fromkeys(ignored & {"min", "max", "value"}, 0)
         ignored -= {"min", "max", "value"}
@@ -97,9 +104,9 @@ def with_open_dtype(run: "Run", value: Any) -> Any:
 
 
 def also_marked(run: "Run", tensor: Tensor, mark: Hashable) -> Tensor:
-    twin = marked(tensor.detach(), marks_of(tensor) | {mark})
-    run.watcher.records.set(twin, run.watcher.records.of(tensor))
-    return twin
+    other = twin(tensor, marks_of(tensor) | {mark})
+    run.watcher.records.set(other, run.watcher.records.of(tensor))
+    return other
 
 
 def _operate_on_known(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:

@@ -1,4 +1,4 @@
-"""What a fake tensor carries besides its shape: that its dtype is a guess, or which failure it was assumed after."""
+"""What a fake tensor carries besides its shape: its axes' terms, and marks such as that its dtype is a guess."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from ..rules.facts import CLASS_LOSSES, Trait, facts_of
+from .sizes.size import MEASURED, Size
+from .sizes.terms import Term
 
 Marks = frozenset[Hashable]
 
@@ -37,10 +39,35 @@ def marked(tensor: Tensor, marks: Iterable[Hashable]) -> Tensor:
 
 
 def blank(shape: Iterable[int], dtype: torch.dtype | None, marks: Iterable[Hashable] = ()) -> Tensor:
-    sizes = [int(size) for size in shape]
+    sizes = list(shape)
     if math.prod(max(size, 1) for size in sizes) >= _MOST_ELEMENTS:
         raise TooLarge
-    return marked(torch.empty(sizes, dtype=dtype), marks)
+    tensor = torch.empty(list(map(int, sizes)), dtype=dtype)
+    set_terms(tensor, [getattr(size, "term", None) for size in sizes])
+    return marked(tensor, marks)
+
+
+def twin(tensor: Tensor, marks: Iterable[Hashable]) -> Tensor:
+    """Another tensor with the same axes."""
+    other = tensor.detach()
+    set_terms(other, terms_on(tensor))
+    return marked(other, marks)
+
+
+def terms_on(tensor: Tensor) -> tuple[Term | None, ...]:
+    """None for an axis that nobody has followed."""
+    shape, terms = vars(tensor).get("_sc_terms", (None, ()))
+    return terms if shape == tensor.shape else (None,) * tensor.dim()
+
+
+def set_terms(tensor: Tensor, terms: Iterable[Term | None]) -> None:
+    vars(tensor)["_sc_terms"] = tensor.shape, tuple(terms)
+
+
+def sizes_of(tensor: Tensor) -> list[Size]:
+    """Its shape, as the checked program reads it."""
+    axes = zip(terms_on(tensor), tensor.shape, strict=True)
+    return [Size.of(size if term is None else term, MEASURED) for term, size in axes]
 
 
 def has_sure_dtype(tensor: Tensor) -> bool:

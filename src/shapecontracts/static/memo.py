@@ -55,9 +55,10 @@ class Memo:
         if not isinstance(value, Tensor):
             return type(value).__name__, value
         record = self._run.watcher.records.of(value)
+        terms = self._run.sights and self._run.sights.follower.terms_of(value)
         step = record.trail[-1]  # so that a message shows the steps that this very input has taken
         origin = step.site and step.site.node(), step.layer, record.names, record.kind, record.suspicion is None
-        return value.shape, value.stride(), value.dtype, marks_of(value), origin
+        return value.shape, value.stride(), value.dtype, marks_of(value), origin, terms
 
     def _still_holds(self, entry: _Entry) -> bool:
         heap = self._run.heap

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from ..rules.catalog import operation_of
 from ..rules.facts import Trait, facts_of
+from ..rules.roles import SIDES
+from .marks import sizes_of
 
 Layout = tuple[int | str, ...]  # a word is an axis of any size
 
-_SIDES = {0: (), 1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
+_SIDES = {0: (), **SIDES}
 _LEADING: dict[int, Layout] = {
     0: (),
     1: ("batch",),
@@ -56,7 +58,7 @@ def sequences(features: int, batch_first: bool) -> Need:
 
 def like(tensor: Tensor) -> Need:
     """What broadcasts with a tensor, and is at least as large."""
-    sizes = ["size" if size == 1 else size for size in tensor.shape]
+    sizes = ["size" if size == 1 else size for size in sizes_of(tensor)]
     return ending_in(*sizes) if len(sizes) < 2 else Need([tuple(sizes), ("batch", *sizes)], [("batch", "seq", *sizes)])
 
 

@@ -57,6 +57,9 @@ class NotebookScript:
     def _at(self, place: Place) -> str:
         return "".join(self._lines.get(place.path, [])[place.line - 1 : place.line]).strip()
 
+    def lines_of(self, cell: str) -> list[str]:
+        return self._lines[cell]
+
     def in_cell(self, place: Place) -> Place:
         """For a line of the script. What stands for the whole script, and what is in another file, stays as it is."""
         index = bisect.bisect_right(self._starts, place.line) - 1
@@ -76,6 +79,7 @@ class NotebookScript:
             list(map(self._coverage, report.coverage)),
             report.followed_elsewhere,
             {self._span(span): shapes for span, shapes in report.shapes.items()},
+            {self._span(span): layer for span, layer in report.layers.items()},
         )
         for note in self._notes:
             moved.add(note)

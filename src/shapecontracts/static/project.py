@@ -206,6 +206,10 @@ class Project:
                     waiting.append(inner)
         return bool(waiting)
 
+    def imports_of(self, source: Source) -> set[str]:
+        """The paths of the user's modules that it imports."""
+        return {found.path for found in self._imported_by(source, source) if found and found.path}
+
     def _imported_by(self, source: Source, script: Source) -> Iterator[Found | None]:
         for node in (node for node in ast.walk(source.tree) if isinstance(node, IMPORTS)):
             if isinstance(node, ast.Import):

@@ -1,9 +1,11 @@
 """What the check of a file gives. No torch here."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ..findings.finding import Finding, Place, Span
+from .shapes.known import LayerSpot, TensorSpot, distinct
 
 Extent = Literal["fully", "partly", "not at all"]
 EXTENTS: tuple[Extent, ...] = ("fully", "partly", "not at all")
@@ -29,13 +31,6 @@ class Coverage(NamedTuple):
     loss: Loss | None = None
 
 
-class KnownShape(NamedTuple):
-    """A word for each axis: a size, a name, a formula, or `_`."""
-
-    axes: tuple[str, ...]
-    dtype: str | None  # None if it is only a guess
-
-
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
@@ -43,8 +38,23 @@ class Report:
     roots: list[Place] = field(default_factory=list)
     coverage: list[Coverage] = field(default_factory=list)
     followed_elsewhere: list[Place] = field(default_factory=list)  # functions of other files, followed fully from here
-    shapes: dict[Span, list[KnownShape]] = field(default_factory=dict)
+    shapes: dict[Span, TensorSpot] = field(default_factory=dict)
+    layers: dict[Span, LayerSpot] = field(default_factory=dict)
+    depends_on_callers: bool = False  # the scripts that import the file may have a say in its shapes
 
     def add(self, finding: Finding, root: Place | None = None) -> None:
         self.findings.append(finding)
         self.roots.append(root or Place(finding.path, finding.line))
+
+
+def with_calls_from(own: Report, callers: Report) -> Report:
+    """A file's report, with the shapes that other files' scripts give it. Real calls outrank made-up ones."""
+    shapes = dict(own.shapes)
+    for span, theirs in callers.shapes.items():
+        ours = shapes.get(span, TensorSpot())
+        if ours.shapes and not ours.is_made_up:
+            both, others = distinct([*ours.shapes, *theirs.shapes]), ours.others | theirs.others
+            shapes[span] = ours._replace(shapes=both, gap=ours.gap or theirs.gap, others=others)
+        elif theirs.shapes or not ours.shape:
+            shapes[span] = theirs
+    return dataclasses.replace(own, shapes=shapes, layers=own.layers | callers.layers)

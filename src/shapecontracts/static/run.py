@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 
 from ..findings.finding import Finding
 from ..findings.sites import Site
@@ -20,10 +19,10 @@ from .aides import Aide, Log
 from .assumptions import Assumptions
 from .frames import STEPS, Frame, OverBudget, Progress, Scope
 from .heap import MISSING, WHOLE, Heap, Slot
-from .marks import has_sure_dtype
 from .memo import Memo
 from .project import Project
 from .report import Loss
+from .shapes.sights import Sights
 from .sizes.probes import Probe
 from .sizes.search import Outcome
 from .source import Source
@@ -50,7 +49,7 @@ class Run:
     device = Device()
     external = External
 
-    def __init__(self, project: Project, source: Source, probe: Probe, fakes: Fakes) -> None:
+    def __init__(self, project: Project, source: Source, probe: Probe, fakes: Fakes, with_shapes: bool = False) -> None:
         self.project, self.source, self.probe, self.fakes = project, source, probe, fakes
         self.outcome = Outcome(probe)
         self.heap = Heap()
@@ -69,6 +68,7 @@ class Run:
         self.is_made_up = False  # it starts from a call that we have made up
         self.training = True  # the mode of a model until the code sets it
         self.has_read_training = False
+        self.has_asked_for_features = False  # of torch, with `hasattr`
         self.has_written_files = False  # so what is on disk now may not be what it reads
         self.has_one_batch_size = False  # a trial has put in a real batch, which a short last one wouldn't match
         self.has_options = False  # the made-up call has left out an optional tensor
@@ -88,7 +88,7 @@ class Run:
         self.last_unfollowed: Loss | None = None  # of the script's own calls; perhaps its `main`
         self.notes: list[Finding] = []
         self.progress: list[Progress] = []
-        self.shapes: dict[ast.expr, dict[tuple[tuple[int, ...], torch.dtype | None], None]] = {}
+        self.sights = Sights(self) if with_shapes else None
         self.reveals: dict[ast.AST, tuple[tuple[int, ...] | None, int]] = {}  # with the depth of the call
 
     @contextlib.contextmanager
@@ -189,13 +189,9 @@ class Run:
         value = expressions.evaluate(self, node)
         for aide in self.aides:
             value = aide.evaluated(self, node, value)
-        self.note_shape(node, value)
+        if self.sights:
+            self.sights.evaluated(node, value)
         return value
-
-    def note_shape(self, node: ast.expr, value: Any) -> None:
-        if isinstance(value, Tensor) and self.frame.source is self.source and not is_lazy(value):
-            dtype = value.dtype if has_sure_dtype(value) else None
-            self.shapes.setdefault(node, {})[tuple(value.shape), dtype] = None
 
     def execute(self, body: Iterable[ast.stmt]) -> None:
         """Raises Stop if no path gets to the end."""
@@ -229,6 +225,8 @@ class Run:
     def current(self, value: Any) -> Any:
         """What a value has become since it was stored."""
         replaced = self.heap.replaced
+        if id(value) not in replaced and not isinstance(value, Unknown):
+            return value
         while True:
             now = replaced.get(id(value), MISSING)
             if now is MISSING:
@@ -239,7 +237,7 @@ class Run:
 
     def _asked(self, value: Any) -> Value:
         value = self.current(value)
-        if isinstance(value, list | dict | Value):
+        if isinstance(value, (list, dict, Value)):
             self.reads.add((id(value), WHOLE))
         return answering(value)
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..findings.source import Function, own_nodes, text_of
+from ..findings.source import Function, own_nodes, per_node, text_of
 
 MUTATORS = frozenset(
     "append extend insert pop remove clear update setdefault sort reverse add add_module merge_from_file "
@@ -36,12 +36,16 @@ class Source:
     def is_stub(self) -> bool:
         return self.path.endswith(".pyi")
 
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        return self.text.removesuffix("\n").split("\n")
+
     def bindings(self, scope: ast.Module | ast.ClassDef | None = None) -> dict[str, list[ast.stmt]]:
         """The statements that bind each name of the module or of a class body. Star imports are under "*"."""
         scope = scope or self.tree
         if scope not in self._bindings:
             found = self._bindings[scope] = {}
-            for statement in _statements(scope):
+            for statement in statements_in(scope):
                 for name in _bound_by(statement):
                     found.setdefault(name, []).append(statement)
         return self._bindings[scope]
@@ -85,10 +89,10 @@ class Source:
     @functools.cached_property
     def _functions(self) -> list[tuple[Function, str]]:
         """Each with its text, which is far quicker to search than its tree."""
-        lines, found = self.text.split("\n"), []
+        lines, found = self.lines, []
         scopes: list[ast.AST] = [self.tree]
         while scopes:
-            inner = [statement for statement in _statements(scopes.pop()) if isinstance(statement, DEFINITIONS)]
+            inner = [statement for statement in statements_in(scopes.pop()) if isinstance(statement, DEFINITIONS)]
             scopes += inner
             found += [function for function in inner if isinstance(function, Function)]
         return [(function, "".join(lines[function.lineno - 1 : function.end_lineno])) for function in found]
@@ -125,7 +129,7 @@ def bound_name(alias: ast.alias) -> str:
 def _names_in(statement: ast.stmt) -> set[str]:
     if isinstance(statement, DEFINITIONS):
         return {statement.name}
-    inner = (name for node in _statements(statement) for name in _bound_by(node))
+    inner = (name for node in statements_in(statement) for name in _bound_by(node))
     return {*_bound_by(statement), *inner, *(node.id for node in own_nodes(statement) if isinstance(node, ast.Name))}
 
 
@@ -134,12 +138,12 @@ def stored_names(*nodes: ast.AST) -> set[str]:
     return {node.id for node in inner if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)}
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def attributes_used(scope: ast.AST) -> frozenset[str]:
     return frozenset(node.attr for node in ast.walk(scope) if isinstance(node, ast.Attribute))
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def changed_paths(scope: ast.AST) -> list[list[str]]:
     """`["self", "cache"]` for `self.cache = x`, `self.cache[0] = x` or `self.cache.append(x)`."""
     return list(_changed_paths(scope))
@@ -164,7 +168,7 @@ def _changed_paths(scope: ast.AST) -> Iterator[list[str]]:
             yield [changed.id, *path]
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def outer_names_changed_by(function: Function | ast.Lambda) -> frozenset[str]:
     nodes = list(ast.walk(function))
     declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
@@ -173,7 +177,7 @@ def outer_names_changed_by(function: Function | ast.Lambda) -> frozenset[str]:
     return frozenset((declared & stored) | ({path[0] for path in changed_paths(function)} - own))
 
 
-def _statements(scope: ast.AST) -> Iterator[ast.stmt]:
+def statements_in(scope: ast.AST) -> Iterator[ast.stmt]:
     waiting = list(ast.iter_child_nodes(scope))[::-1]
     while waiting:
         node = waiting.pop()

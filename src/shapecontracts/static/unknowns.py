@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .losses import HINT, record
 from .report import Loss
-from .sizes.size import is_measured
+from .sizes.size import Origin, Size, is_measured, is_whole, term_of, written
+from .sizes.terms import Symbol
 from .values.base import Args, Kwargs, leaves
 from .values.unknown import Cause, Number, Unknown
 
@@ -46,7 +47,7 @@ def made_up(run: "Run", name: str, kind: Any, cls: type[Unknown] = Unknown) -> U
 def default(run: "Run", value: Any, name: str) -> Any:
     """A default, unless the call is made up and a failure is being tried without its defaults."""
     if not run.is_made_up:
-        return value
+        return _as_default(run, value, name, is_sure=True) if type(value) is int else value
     if name in run.probe.world.refused_defaults:
         required = run.made_up(name, "setting")
         required.may_be_none = False
@@ -56,10 +57,29 @@ def default(run: "Run", value: Any, name: str) -> Any:
         return value
     run.outcome.used_defaults = True
     if not run.probe.world.forgets_defaults:
-        return value
+        return _as_default(run, value, name, is_sure=False)
     if isinstance(value, list | tuple):
         return type(value)(run.default(item, f"{name}[{index}]") for index, item in enumerate(value))
     return run.made_up(name, "setting", Number)
+
+
+def _as_default(run: "Run", value: Any, name: str, is_sure: bool) -> Any:
+    """With a term of its own, if shapes are asked for. A real call may pass another number than a made-up one."""
+    if not run.sights:
+        return value
+    if type(value) in (list, tuple):
+        items = [_as_default(run, item, "", is_sure) for item in value]
+        return run.heap.born(items) if isinstance(value, list) else tuple(items)
+    if not is_whole(value):
+        return value
+    site, term = run.site(), term_of(value)
+    if not isinstance(term, Symbol):
+        term = Symbol(int(value), True, "field", site.path, site.node(), name if name.isidentifier() else "", name)
+    if not is_sure:
+        run.probe.defaults.add(int(value))
+    size = written(value, value.origin if isinstance(value, Size) else Origin("literal"))
+    size.term = term._replace(is_sure=is_sure)
+    return size
 
 
 def at_run_time(run: "Run", involved: Args, kind: type[Unknown] = Unknown) -> Unknown:

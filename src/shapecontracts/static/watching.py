@@ -16,7 +16,7 @@ from ..diagnose.watcher import Watcher, tensors_in
 from ..findings.finding import Place
 from ..findings.sites import Site
 from ..rules.facts import RECURRENT, facts_of
-from .marks import all_marks, marked, marks_after, may_be, wanted_dtypes
+from .marks import all_marks, marked, marks_after, may_be, set_terms, terms_on, wanted_dtypes
 from .shortcuts import remembered
 
 if TYPE_CHECKING:
@@ -91,6 +91,9 @@ class StaticWatcher(Watcher):
         outputs = [item for item in (result if isinstance(result, tuple) else (result,)) if isinstance(item, Tensor)]
         if outputs:
             self.run.spend(STEPS_PER_OPERATION)
+        if outputs and self.run.sights:
+            with no_modes():
+                self.run.sights.follower.follow(op.name, args, kwargs, tensors_in(args, kwargs), result)
         if op.broadcasts and self.run.aides and _pairs_everything(tensors):
             self.run.log.paired_at.add(self.run.site().place())
         if is_marked:
@@ -115,6 +118,7 @@ class StaticWatcher(Watcher):
             return tensor
         with no_modes():
             converted = marked(tensor.to(dtype), all_marks([tensor]))
+            set_terms(converted, terms_on(tensor))
             self.records.set(converted, self.records.of(tensor))
         return converted
 

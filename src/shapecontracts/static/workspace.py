@@ -1,25 +1,29 @@
 """One analysis of a project, which every front end shares. It only imports torch once a file needs it."""
 
+import contextlib
 import importlib.util
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from ..edits.notebook import BrokenNotebook, read_cells
-from ..findings.cells import is_notebook
+from ..findings.cells import file_and_cell, is_notebook
 from ..findings.faults import guard
 from ..findings.finding import Finding, Place, finding_at
 from . import installed
 from .cache import Cache, Digests
+from .folders import scripts_importing
 from .notebooks import NotebookScript
 from .project import Project, module_name
-from .report import Report
+from .report import Report, with_calls_from
 from .settings import stub_folders
 from .source import UNREADABLE
 
 if TYPE_CHECKING:
     from .checker import Mend
+
+Question = tuple[str, Literal["findings", "shapes", "callers"]]  # a path, and what is asked of it
 
 
 class TorchIsMissing(Exception):
@@ -42,7 +46,7 @@ class Workspace:
         self.stub_folders = stub_folders(folder)
         self._project = Project(self.stub_folders, arguments, locate)
         self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
-        self._reports: dict[tuple[str, bool], tuple[Digests, Report]] = {}
+        self._reports: dict[Question, tuple[Digests, Report]] = {}
         self._notebooks: dict[str, tuple[bytes, NotebookScript]] = {}
 
     def set_text(self, path: str, content: bytes | None) -> None:
@@ -62,9 +66,16 @@ class Workspace:
         """The file as the reports have it."""
         return self._project.content(path)
 
+    def lines(self, path: str) -> list[str]:
+        """Of a file or a cell that has been checked, without their ends."""
+        file, cell = file_and_cell(path)
+        if cell is not None:
+            return self._notebook(file).lines_of(path)
+        return self._project.load(path).lines
+
     def files_read(self, path: str) -> list[str]:
         """The paths that the file's last report rests on, including those where no file was found."""
-        return sorted(self._reports[os.path.abspath(path), False][0])
+        return sorted(self._reports[os.path.abspath(path), "findings"][0])
 
     def check(self, path: str, with_shapes: bool = False) -> Report:
         """`with_shapes` also fills in the shape at each span, which takes more runs.
@@ -80,10 +91,35 @@ class Workspace:
             message, line = f"this notebook cannot be checked: {error}", getattr(error, "line", 1)
             report = Report()
             report.add(Finding(rule="unreadable", message=message, path=path, line=line))
-            self._reports[path, with_shapes] = {path: self.digest(path)}, report
+            self._reports[path, "findings"] = {path: self.digest(path)}, report
             return report
         with self._project.reading_as_script(notebook):  # so a change of its outputs alone costs no new check
             return notebook.by_cell(self._checked(path, with_shapes), self.content)
+
+    def with_callers(self, path: str) -> Report:
+        """The report with shapes, where the project's scripts have a say in those too."""
+        path, own = os.path.abspath(path), self.check(path, with_shapes=True)
+        if not own.depends_on_callers or is_notebook(path):
+            return own
+        return with_calls_from(own, self._remembered((path, "callers"), lambda: self._survey_callers(path)))
+
+    def forget(self, path: str) -> None:
+        """Nobody is going to ask about the file soon."""
+        self._notebooks.pop(path := os.path.abspath(path), None)
+        self._reports = {key: known for key, known in self._reports.items() if key[0] != path}
+
+    def _survey_callers(self, path: str) -> Report:
+        from .checker import survey_calls  # imports torch
+
+        report, home = Report(), module_name(path)[1]
+        folder = os.path.abspath(self._folder)
+        with self._apart(path), guard(Place(path, 1), "this file", report.add):
+            scripts = scripts_importing(self._project, path, folder if Path(path).is_relative_to(folder) else home)
+            survey_calls(self._project, self._project.load(path), scripts, report)
+        return report
+
+    def _apart(self, path: str) -> contextlib.AbstractContextManager[None]:
+        return installed.apart_from([os.getcwd(), self._folder, module_name(path)[1]])
 
     def _notebook(self, path: str) -> NotebookScript:
         content = self.content(path)
@@ -93,18 +129,23 @@ class Workspace:
         return self._notebooks[path][1]
 
     def _checked(self, path: str, with_shapes: bool) -> Report:
-        cache = None if with_shapes else self._cache
-        known = self._reports.get((path, with_shapes))
+        if with_shapes:
+            return self._remembered((path, "shapes"), lambda: self._analyse(path, with_shapes))
+        return self._remembered((path, "findings"), lambda: self._analyse(path, with_shapes), self._cache)
+
+    def _remembered(self, key: Question, analyse: Callable[[], Report], cache: Cache | None = None) -> Report:
+        """The last answer, if none of the files that it rests on has changed."""
+        path, known = key[0], self._reports.get(key)
         if known is None or any(self.digest(file) != before for file, before in known[0].items()):
             known = cache.load(path, self.digest) if cache else None
         if known is None:
             self._project.read.clear()
             self._project.dead_ends.clear()
-            report = self._analyse(path, with_shapes)
+            report = analyse()
             known = {file: self.digest(file) for file in sorted(self._project.read)}, report
             if cache and all(finding.rule not in ("internal", "unreadable") for finding in report.findings):
                 cache.store(path, *known)
-        self._reports[path, with_shapes] = known
+        self._reports[key] = known
         return known[1]
 
     def _analyse(self, path: str, with_shapes: bool) -> Report:
@@ -116,7 +157,7 @@ class Workspace:
             place = Place(path, getattr(error, "lineno", None) or 1)
             report.add(finding_at(place, "unreadable", f"this file cannot be checked: {reason}"))
             return report
-        with installed.apart_from([os.getcwd(), self._folder, module_name(path)[1]]):
+        with self._apart(path):
             is_worth_it = True
             with guard(Place(path, 1), "this file", report.add):
                 is_worth_it = self._project.concerns_tensors(source)
@@ -141,6 +182,8 @@ def combined(reports: Iterable[Report]) -> Report:
         first = chosen[root, finding.rule]
         if finding is first or (first.path != root.path and finding.message != first.message):
             whole.add(finding, root)
+    for report in reports:
+        whole.shapes |= report.shapes
     followed = {place for report in reports for place in report.followed_elsewhere}
     for item in (item for report in reports for item in report.coverage):
         is_followed = item.kind != "script" and item.place in followed

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ...findings.finding import finding_at
 from ...findings.sites import Site
-from ..sizes.size import Origin, written
+from ..sizes.size import Origin, first_written
 from ..source import Source
 from ..values.base import Bystander, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
@@ -83,7 +83,7 @@ class Option(Value):
         return unknown
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=16)
 def _compared_with(source: Source, dest: str) -> list[str]:
     """The strings that the script compares an option with."""
     tests = [node for node in ast.walk(source.tree) if isinstance(node, ast.Compare)]
@@ -135,7 +135,7 @@ class Parser(Bystander):
 
     def call_set_defaults(self, run: "Run", **defaults: Any) -> None:
         for name, value in defaults.items():
-            run.heap.set(self.defaults, name, written(value, Origin("option", run.site(), name)))
+            run.heap.set(self.defaults, name, first_written(value, Origin("option", run.site(), name)))
 
     def call_add_subparsers(self, run: "Run", **settings: Any) -> Any:
         self.command_dest = settings.get("dest")
@@ -201,8 +201,8 @@ def _command_line(run: "Run") -> Any:
 
 def _from_option(run: "Run", value: Any, origin: Origin) -> Any:
     if isinstance(value, list):
-        return run.heap.born([written(item, origin) for item in value])
-    return written(value, origin)
+        return run.heap.born([first_written(item, origin) for item in value])
+    return first_written(value, origin)
 
 
 def _given(run: "Run", options: list[Option], words: list[str], complains: bool) -> dict[str, Any]:

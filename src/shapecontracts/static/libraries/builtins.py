@@ -298,6 +298,8 @@ def _hasattr(run: "Run", owner: Any, name: Any) -> Any:
         answer = answering.has(run, name)
     elif isinstance(name, str) and isinstance(owner, External):
         answer = owner.has(name)
+        run.has_asked_for_features |= answer is True
+        answer = False if answer and run.probe.world.lacks_features else answer
     elif isinstance(name, str) and not isinstance(owner, Value):
         answer = hasattr(owner, name) if name != "module" else None
     return _about_classes(run, owner) if answer is None else answer

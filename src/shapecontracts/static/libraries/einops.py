@@ -29,4 +29,7 @@ def _call(run: "Run", dotted: str, *args: Any, **lengths: Any) -> Any:
     lengths = {axis: run.as_size(length, "divisor" if name != "repeat" else "") for axis, length in lengths.items()}
     if cls := _layer_class(dotted):
         return building.build(run, cls, list(args), lengths)
-    return kernels.operate(run, name, getattr(einops, name), list(args), lengths)
+    result = kernels.operate(run, name, getattr(einops, name), list(args), lengths)
+    if run.sights and len(args) > 1:
+        run.sights.rearranged(run.current(args[0]), args[1], lengths, result)
+    return result

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import allowed, building, kernels
-from ..marks import ANY_DTYPE, DTYPE_MARKS, marked, marks_of
+from ..marks import ANY_DTYPE, DTYPE_MARKS, marked, marks_of, set_terms, sizes_of, terms_on
 from ..sizes.size import is_whole
 from ..values.arrays import stacked
 from ..values.base import Bystander, Handler, Value
@@ -86,12 +86,18 @@ def _tensor(run: "Run", data: Any, dtype: Any = None, *args: Any, **kwargs: Any)
     wanted = dtype_named(dtype)
     marks = marks_of(like) - DTYPE_MARKS if wanted else marks_of(like)
     made = kernels.attempt(run, "tensor", lambda: torch.empty(like.shape, dtype=wanted or like.dtype), [])
+    if isinstance(made, Tensor):
+        set_terms(made, terms_on(like))
     return marked(made, marks if wanted or dtype is None else {*marks, ANY_DTYPE})
 
 
 @follows("torch.nn.Parameter")
 def _parameter(run: "Run", data: Any, requires_grad: Any = True) -> Any:
-    return marked(nn.Parameter(data.detach(), False), marks_of(data)) if isinstance(data, Tensor) else data
+    if not isinstance(data, Tensor):
+        return data
+    parameter = run.fakes.parameter_like(data)
+    set_terms(parameter, terms_on(data))
+    return marked(parameter, marks_of(data))
 
 
 @follows(
@@ -160,7 +166,7 @@ def _is_tensor(run: "Run", value: Any) -> Any:
 @follows("torch.spmm", "torch.sparse.mm")
 def _sparse_product(run: "Run", left: Any, right: Any) -> Any:
     if isinstance(left, Unknown) and isinstance(right, Tensor) and right.dim() == 2:
-        return run.assumptions.made(left, [run.assumptions.free_size(use="batch"), right.shape[1]])
+        return run.assumptions.made(left, [run.assumptions.free_size(use="batch"), sizes_of(right)[1]])
     return kernels.operate(run, "mm", torch.mm, [left, right], {})
 
 

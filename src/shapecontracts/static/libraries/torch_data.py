@@ -1,5 +1,6 @@
 """`torch.utils.data`: datasets, samplers and the DataLoader."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,9 +17,10 @@ from ...findings.sites import Site
 from ...rules.batches import ONE_SHAPE, Ragged, cannot_stack, fields_of
 from ...rules.operation import first_difference
 from .. import kernels
-from ..marks import blank, marked, marks_of
+from ..marks import blank, marked, marks_of, sizes_of
 from ..sizes.failures import Failure, LastBatch
-from ..sizes.size import is_whole
+from ..sizes.size import Origin, Size, is_whole, term_of
+from ..sizes.terms import Symbol
 from ..values.arrays import Array, stacked
 from ..values.base import LONGEST_SEQUENCE, MORE, Bystander, Value, dotted_of, is_plain, leaves
 from ..values.instances import Instance
@@ -207,12 +209,14 @@ class Loader(Bystander):
 
     def iterate(self, run: "Run") -> Series:
         count, rest = self._batches_and_rest(run)
+        may_vary = bool(rest and count > 1) if is_whole(count) else self.drop_last is not True
 
         def make(position: Position) -> Any:
             is_short = rest and (count == 1 or (position is Position.LAST and not run.has_one_batch_size))
             if position is Position.FIRST and is_whole(count):
                 self._compare_first_samples(run, rest if is_short else self.batch_size)
-            return self._batch(run, rest if is_short else self.batch_size, is_last=bool(is_short) and count > 1)
+            size = rest if is_short else self.batch_size
+            return self._batch(run, size, bool(is_short) and count > 1, may_vary)
 
         return Series(make, count, has_odd_last=bool(rest), is_batches=True)
 
@@ -227,7 +231,7 @@ class Loader(Bystander):
         # A sampler may well put samples of one size together.
         return sample, run.draws.own_axis(sample, mark, index if self.sampler is None else None)
 
-    def _batch(self, run: "Run", size: Any, is_last: bool) -> Any:
+    def _batch(self, run: "Run", size: Any, is_last: bool, may_vary: bool) -> Any:
         sample, random_axis = self._sample(run)
         if size is None:
             return kernels.concrete(run, sample)
@@ -240,17 +244,27 @@ class Loader(Bystander):
         elif random_axis is not None and self._stacks(run) and size > 1:
             if self._sample(run)[1] == random_axis:  # or only the first sample draws, and the others keep its size
                 self._cannot_stack(run, random_axis)
-        if self.collate_fn is None:
-            batch = collated(run, sample, int(size))
-        else:
-            samples = run.heap.born([sample] * size) if size <= LONGEST_SEQUENCE else run.series(sample, size, False)
-            batch = run.call(self.collate_fn, [samples])
+        size, full = self._with_term(size, may_vary), term_of(run.current(self.batch_size))
+        with run.sights.follower.collating(term_of(size), full) if run.sights else contextlib.nullcontext():
+            batch = self._collated(run, sample, size)
         if is_last:
             run.log.has_short_batch = True
             remark = LastBatch(self.site, int(size), int(run.current(self.batch_size)))
             for tensor in (leaf for leaf in leaves(batch) if isinstance(leaf, Tensor)):
                 marked(tensor, {*marks_of(tensor), remark})
         return batch
+
+    def _with_term(self, size: int, may_vary: bool) -> Size:
+        term = term_of(size)
+        if isinstance(term, int) or (may_vary and size > 1):
+            term = Symbol(int(size), not may_vary, "batch", self.site.path, self.site.node())
+        return Size.of(term, size.origin if isinstance(size, Size) else Origin("literal"))
+
+    def _collated(self, run: "Run", sample: Any, size: int) -> Any:
+        if self.collate_fn is None:
+            return collated(run, sample, size)
+        samples = run.heap.born([sample] * size) if size <= LONGEST_SEQUENCE else run.series(sample, size, False)
+        return run.call(self.collate_fn, [samples])
 
     def _stacks(self, run: "Run") -> bool:
         fetches_batches = _defines(run.current(self.dataset), "__getitems__")
@@ -346,11 +360,11 @@ def collated(run: "Run", sample: Any, size: int) -> Any:
         return sample.derived(run, Unknown, f"{sample.key}*")
     if one is None or (isinstance(sample, Value) and not isinstance(sample.for_torch(), Tensor | Unknown)):
         return run.unknown("a sample is not followed")
-    return blank((size, *one.shape), one.dtype, marks_of(one))
+    return blank((size, *sizes_of(one)), one.dtype, marks_of(one))
 
 
 @follows(f"{_HOME}.default_collate")
 def _default_collate(run: "Run", batch: Any) -> Any:
     samples = as_series(run, run.iterate(batch))
     size = run.as_size(samples.count, "batch")
-    return collated(run, samples.typical(), int(size)) if is_whole(size) else NotImplemented
+    return collated(run, samples.typical(), size) if is_whole(size) else NotImplemented

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import kernels
-from ..marks import blank, marked, marks_of
+from ..marks import blank, marked, marks_of, set_terms, sizes_of, terms_on
 from ..sizes.size import is_whole
 from ..values.base import Args, Kwargs, Value, dotted_of
 from ..values.series import Series, all_items
@@ -28,7 +28,7 @@ class Packed(Value):
     title = "a packed sequence"
 
     def get_data(self, run: "Run") -> Tensor:
-        shape = (run.assumptions.free_size("packed"), *self.padded.shape[2:])
+        shape = (run.assumptions.free_size("packed"), *sizes_of(self.padded)[2:])
         return blank(shape, self.padded.dtype, marks_of(self.padded))
 
     def item(self, run: "Run", index: Any) -> Any:
@@ -54,7 +54,11 @@ class Packed(Value):
 
 
 def _swapped(tensor: Tensor, is_needed: bool) -> Tensor:
-    return marked(tensor.transpose(0, 1), marks_of(tensor)) if is_needed else tensor
+    if not is_needed:
+        return tensor
+    swapped, (first, second, *rest) = tensor.transpose(0, 1), terms_on(tensor)
+    set_terms(swapped, [second, first, *rest])
+    return marked(swapped, marks_of(tensor))
 
 
 @follows(f"{_HOME}.pack_padded_sequence")
@@ -82,8 +86,8 @@ def _unpack(
         steps = run.assumptions.free_size(use="time", label="longest")
     if not is_whole(steps):
         return NotImplemented
-    result = blank((steps, *padded.shape[1:]), padded.dtype, marks_of(padded))
-    return _swapped(result, batch_first), torch.empty(padded.shape[1], dtype=torch.int64)
+    result = blank((steps, *sizes_of(padded)[1:]), padded.dtype, marks_of(padded))
+    return _swapped(result, batch_first), blank(sizes_of(padded)[1:2], torch.int64)
 
 
 @follows(f"{_HOME}.pad_sequence")
@@ -93,4 +97,5 @@ def _pad(run: "Run", sequences: Any, batch_first: Any = False, *args: Any, **kwa
     one, count = run.current(all_items(run, sequences)[0]), run.as_size(sequences.count, "batch")
     if not isinstance(one, Tensor) or not one.dim() or not isinstance(batch_first, bool):
         return run.assumptions.lost("pad_sequence", [one, batch_first])
-    return _swapped(blank((len(one), count, *one.shape[1:]), one.dtype, marks_of(one)), batch_first)
+    steps, *rest = sizes_of(one)
+    return _swapped(blank((steps, count, *rest), one.dtype, marks_of(one)), batch_first)

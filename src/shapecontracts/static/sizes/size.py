@@ -1,8 +1,10 @@
 """A whole number that knows where it was written."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from ...findings.sites import Site
+from .terms import Symbol, Term, value_of
 
 # data: read from a tensor's shape. field: of a config class. option: of the command line.
 Kind = Literal["literal", "default", "field", "option", "data", "probe"]
@@ -16,9 +18,25 @@ class Origin(NamedTuple):
     is_whole_size: bool = True  # and not just one operand of the arithmetic that gives it
 
 
+MEASURED = Origin("data")
+_NOWHERE = Origin("literal")
+
+
 class Size(int):
     origin: Origin
     number: Any = None  # its entry in a trial's ledger
+    term: Term | None = None
+
+    @classmethod
+    def of(cls, term: Term, origin: Origin = _NOWHERE) -> "Size":
+        size = cls(value_of(term))
+        size.origin, size.term = origin, term
+        return size
+
+
+def term_of(number: int) -> Term:
+    term = number.term if isinstance(number, Size) else None
+    return int(number) if term is None else term
 
 
 def written(value: Any, origin: Origin) -> Any:
@@ -27,8 +45,18 @@ def written(value: Any, origin: Origin) -> Any:
         return value
     size = Size(value)
     size.origin = origin
-    if type(value) is Size and value.number is not None:
-        size.number = value.number
+    if type(value) is Size:
+        size.number, size.term = value.number, value.term
+    return size
+
+
+def first_written(value: Any, origin: Origin) -> Any:
+    """The same, for the place that a size's names and its hover lead back to."""
+    size = written(value, origin)
+    if isinstance(size, Size) and origin.site is not None and origin.kind not in ("data", "probe"):
+        is_sure = size.term is None or isinstance(size.term, int) or size.term.is_sure
+        name = origin.name.lstrip("-").replace("-", "_")
+        size.term = Symbol(int(size), is_sure, origin.kind, origin.site.path, origin.site.node(), name)
     return size
 
 
@@ -38,13 +66,19 @@ def named(value: Any, name: str) -> Any:
     return written(value, value.origin._replace(name=name)) if is_anonymous else value
 
 
-def computed(result: Any, operands: tuple[Any, ...] | list[Any]) -> Any:
+def computed(result: Any, operands: Sequence[Any], term: Term | None) -> Any:
     """The result of arithmetic comes from its most telling operand."""
     origins = [operand.origin for operand in operands if isinstance(operand, Size)]
-    if not origins:
+    if not is_whole(result) or (not origins and term is None):
         return result
-    origin = max(origins, key=lambda origin: (_LEAST_TELLING_FIRST.index(origin.kind), origin.name != ""))
-    return written(result, origin._replace(is_whole_size=False))
+    origin = max(origins, key=_telling, default=_NOWHERE)
+    size = written(result, origin._replace(is_whole_size=False))
+    size.term = term
+    return size
+
+
+def _telling(origin: Origin) -> tuple[int, bool]:
+    return _LEAST_TELLING_FIRST.index(origin.kind), origin.name != ""
 
 
 def is_whole(value: object) -> bool:

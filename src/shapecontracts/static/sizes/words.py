@@ -20,7 +20,7 @@ class Formula(NamedTuple):
     names: tuple[str, ...]
 
 
-class Term(NamedTuple):
+class Product(NamedTuple):
     """`factor` times the product of some free sizes."""
 
     factor: int
@@ -39,7 +39,7 @@ def _free(probes: Sequence[Probe]) -> list[str]:
     return sorted(varying, key=lambda name: (name in first.world.pins, first.kinds[name] != "name"))
 
 
-def as_term(values: Sequence[int], probes: Sequence[Probe]) -> Term | None:
+def as_term(values: Sequence[int], probes: Sequence[Probe]) -> Product | None:
     """The simplest product that gives these values, one for each probe."""
     pairs = list(zip(values, probes, strict=True))
     dividing = [n for n in _free(probes) if all(p.sizes[n] and value % p.sizes[n] == 0 for value, p in pairs)]
@@ -48,7 +48,7 @@ def as_term(values: Sequence[int], probes: Sequence[Probe]) -> Term | None:
             products = [math.prod(probe.sizes[name] for name in names) for probe in probes]
             factor = values[0] // products[0]
             if all(value == factor * product for value, product in zip(values, products, strict=True)):
-                return Term(factor, names)
+                return Product(factor, names)
     return None
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...contracts.plan import Plan
 from ...findings.finding import Place
 from ...findings.source import Function as FunctionNode
+from ...findings.source import per_node
 from ..declared import DeclaredCall, plan_from, written_parameters
 from ..frames import Dead, Frame, Progress, Returned, Scope, Stop
 from ..heap import UNCHANGED, Variables
@@ -61,7 +62,7 @@ def _may_enter(run: "Run", function: Function, args: Args) -> bool:
     return not is_endless and run.may_go_deeper and not isinstance(function.node, ast.AsyncFunctionDef)
 
 
-@functools.lru_cache(maxsize=4096)
+@per_node
 def _signature(arguments: ast.arguments) -> inspect.Signature:
     return inspect.Signature([parameter for parameter, _ in written_parameters(arguments).values()])
 
@@ -113,6 +114,8 @@ def run_function(run: "Run", function: Function, arguments: dict[str, Any], posi
     # After a wrong argument, what goes wrong inside is the same bug again.
     with run.within(frame, doubt=bool(contract and contract.is_broken)):
         run.heap.born(frame.scope.names)
+        if run.sights:
+            run.sights.entered(frame, [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs])
         try:
             result = _generate(run, frame, node) if is_generator(node) else _follow_body(run, frame, node)
         finally:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ...findings.sites import Site
 from ...findings.source import Function as FunctionNode
 from ..frames import Scope
-from ..sizes.size import Origin, Size, written
+from ..sizes.size import Origin, Size, first_written
 from ..source import changed_paths
 from ..values.base import dotted_of
 from ..values.classes import Class
@@ -88,7 +88,7 @@ def _defaults(run: "Run", arguments: ast.arguments, scope: Scope) -> dict[str, A
             value = node.value if isinstance(node, ast.Constant) else run.aside(node, scope)
             is_set_elsewhere = isinstance(value, Size) and value.origin.name
             origin = Origin("default", Site(scope.source.path, node), parameter.arg)
-            defaults[parameter.arg] = value if is_set_elsewhere else written(value, origin)
+            defaults[parameter.arg] = value if is_set_elsewhere else first_written(value, origin)
     return defaults
 
 

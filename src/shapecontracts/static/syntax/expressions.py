@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...findings.sites import Site
 from ..frames import Scope
-from ..sizes.size import Origin, is_whole, written
+from ..sizes.size import Origin, first_written, is_whole
 from ..values.base import LONGEST_SEQUENCE, MORE
 from ..values.containers import as_dict, is_key
 from ..values.modules import Alias, External
@@ -63,7 +63,7 @@ def _constant(run: "Run", node: ast.Constant) -> Any:
     if type(node.value) is not int:
         return node.value
     if "_size" not in vars(node):
-        vars(node)["_size"] = written(node.value, Origin("literal", Site(run.frame.source.path, node)))
+        vars(node)["_size"] = first_written(node.value, Origin("literal", Site(run.frame.source.path, node)))
     return vars(node)["_size"]
 
 

@@ -94,6 +94,8 @@ def _augmented(run: "Run", node: ast.AugAssign) -> None:
         forget_draws(before)
         if isinstance(operand := kernels.concrete(run, operand), Tensor):
             kernels.operate(run, name, getattr(Tensor, f"__i{name}__"), [before, operand], {})
+        if not isinstance(node.target, ast.Subscript):
+            _note_stored(run, node.target, before)
     elif isinstance(before, Array) and before.tensor.dim():  # it keeps its dtype too
         before.set_item(run, ..., operand)
     elif isinstance(before, list | Series | nn.ModuleList | nn.Sequential) and name == "add":
@@ -121,9 +123,10 @@ def _delete(run: "Run", node: ast.Delete) -> None:
 def assign(run: "Run", target: ast.expr, value: Any) -> None:
     if isinstance(target, ast.Name):
         names.store(run, target.id, value)
-        run.note_shape(target, value)
+        _note_stored(run, target, value)
     elif isinstance(target, ast.Attribute):
         run.set_attribute(run.evaluate(target.value), target.attr, value)
+        _note_stored(run, target, value)
     elif isinstance(target, ast.Subscript):
         owner, index = run.evaluate(target.value), run.evaluate(target.slice)
         run.frame.node = target
@@ -131,6 +134,11 @@ def assign(run: "Run", target: ast.expr, value: Any) -> None:
     elif isinstance(target, ast.Tuple | ast.List):
         for part, item in zip(target.elts, _unpacked(run, target.elts, run.current(value)), strict=True):
             assign(run, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _note_stored(run: "Run", target: ast.expr, value: Any) -> None:
+    if run.sights:
+        run.sights.stored(target, run.current(value))
 
 
 def _unpacked(run: "Run", targets: list[ast.expr], value: Any) -> list[Any]:
@@ -198,6 +206,8 @@ def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
 def _return(run: "Run", node: ast.Return) -> None:
     value, frame = run.evaluate(node.value) if node.value else None, run.frame
     frame.node = node
+    if run.sights and node.value:
+        run.sights.returned(node.value, value)
     if frame.contract and node.value:
         frame.contract.check_result(value, Site(frame.source.path, node.value))
         if isinstance(value, Unknown) and has_shape(frame.contract.plan.result):

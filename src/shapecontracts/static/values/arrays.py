@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ...rules.conversions import dtype_name
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, all_marks, blank, has_sure_dtype, marked, marks_of
+from ..marks import ANY_DTYPE, all_marks, blank, has_sure_dtype, marked, marks_of, sizes_of, twin
 from ..sizes.size import is_whole
 from ..watching import STEPS_PER_OPERATION
 from .base import LONGEST_SEQUENCE, Args, Handler, Kwargs, Value, dotted_of, leaves
-from .containers import product, shape_of
+from .containers import Shape, product
 from .draws import forget_draws
 from .plain import python_operator
 from .series import Series
@@ -54,7 +54,7 @@ class Array(Value):
         return self.tensor
 
     def get_shape(self, run: "Run") -> Any:
-        return shape_of(self.tensor.shape)
+        return Shape(sizes_of(self.tensor))
 
     def get_ndim(self, run: "Run") -> Any:
         return TensorValue(self.tensor).get_ndim(run)
@@ -99,7 +99,7 @@ class Array(Value):
     def cast(self, dtype: Any) -> "Array":
         marks = marks_of(self.tensor) - {ANY_DTYPE}
         if (wanted := numpy_dtype(dtype)) is None:
-            return Array(marked(self.tensor.detach(), {*marks, ANY_DTYPE}))
+            return Array(twin(self.tensor, {*marks, ANY_DTYPE}))
         return Array(marked(self.tensor.to(wanted, copy=True), marks))
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
@@ -254,4 +254,4 @@ def stacked(run: "Run", value: Any, floats: torch.dtype, depth: int = 0) -> Tens
     dtype = known[0].dtype if known else floats
     for row in known:
         dtype = torch.promote_types(dtype, row.dtype)
-    return blank((count, *(known[0].shape if known else ())), dtype, all_marks(known))
+    return blank((count, *(sizes_of(known[0]) if known else ())), dtype, all_marks(known))

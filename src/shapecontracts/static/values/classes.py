@@ -13,7 +13,7 @@ from ...findings.source import text_of
 from ..frames import Scope
 from ..heap import MISSING, Variables
 from ..libraries import registry
-from ..sizes.size import Origin, written
+from ..sizes.size import Origin, first_written
 from ..source import attributes_used, changed_paths
 from .base import MORE, Args, Kwargs, Value, dotted_of
 from .functions import Bound, Function
@@ -117,7 +117,7 @@ class Class(Value):
         siblings = sorted(used & set(source.bindings(self.node)))
         names = Variables({other: self.own_member(run, other) for other in siblings})
         origin = Origin("field", Site(source.path, statement), name)
-        found = written(run.aside(value, Scope(source, self.scope, names)), origin)
+        found = first_written(run.aside(value, Scope(source, self.scope, names)), origin)
         return found if name in self.fields else run.default(found, name)
 
     def member(self, run: "Run", name: str, receiver: Any, after: "Class | None" = None) -> Any:
@@ -205,7 +205,7 @@ class Class(Value):
         if "default_factory" in options:
             return run.call(options["default_factory"], [])
         origin = Origin("field", Site(owner.scope.source.path, line), name)
-        return written(options["default"], origin) if "default" in options else run.at_run_time([])
+        return first_written(options["default"], origin) if "default" in options else run.at_run_time([])
 
     def forget_changes(self, run: "Run", instance: Any, reason: str, *methods: ast.AST) -> None:
         """These methods, and those that they call, may have run: what they set on `self` is unknown."""

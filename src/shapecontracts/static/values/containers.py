@@ -10,7 +10,7 @@ from ...dims.display import as_tuple
 from ...findings.finding import Finding, finding_at
 from ..heap import MISSING
 from ..sizes.failures import Failure
-from ..sizes.size import Origin, is_whole, written
+from ..sizes.size import MEASURED, is_whole, written
 from .base import LONGEST_SEQUENCE, Args, Value, dotted_of, is_plain
 from .plain import Native, is_too_large, natively
 from .series import Series, all_items, all_known, listed
@@ -18,8 +18,6 @@ from .unknown import Number, Unknown, formula
 
 if TYPE_CHECKING:
     from ..run import Run
-
-_MEASURED = Origin("data")
 
 
 class Shape(tuple[Any, ...]):
@@ -31,7 +29,7 @@ class Capped(list[Any]):
 
 
 def shape_of(sizes: Iterable[int]) -> Shape:
-    return Shape(written(size, _MEASURED) for size in sizes)
+    return Shape(written(size, MEASURED) for size in sizes)
 
 
 def resolved(run: "Run", items: Iterable[Any]) -> list[Any]:
@@ -142,10 +140,14 @@ class ShapeOf(Sequence):
         return True if dotted_of(kind) == "torch.Size" else super().is_a(run, kind)
 
 
+def _product(*numbers: float) -> float:
+    return math.prod(numbers)
+
+
 def product(run: "Run", factors: Iterable[Any]) -> Any:
     known = resolved(run, factors)
     if is_plain(known):
-        return natively(run, lambda *numbers: math.prod(numbers), *known)
+        return natively(run, _product, *known)
     if not all(isinstance(factor, Unknown | int | float) for factor in known):
         return run.at_run_time(known)
     return formula(run, "prod", lambda *numbers: product(run, numbers), known)

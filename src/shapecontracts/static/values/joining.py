@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from ..heap import MISSING, WHOLE, State, Variables, read
-from ..marks import ANY_DTYPE, blank, marked, marks_of
+from ..marks import ANY_DTYPE, blank, marks_of, sizes_of, twin
 from ..sizes.size import is_measured, is_whole
 from .base import ITEMS_PER_STEP, Args, Kwargs, Value
 from .series import Series, all_items
@@ -65,6 +65,7 @@ class Joiner:
     def __init__(self, run: "Run", may_guard: bool = False, in_loop: bool = False, of_items: bool = False) -> None:
         self.run, self.may_guard, self.in_loop, self.of_items = run, may_guard, in_loop, of_items
         self.tag = ""  # tells apart the unknowns that are made at one place
+        self._lengths = 0  # the same for the free lengths
 
     def all(self, values: Sequence[Any]) -> Any:
         if not values:
@@ -100,15 +101,17 @@ class Joiner:
         return self._one_of(one, other)
 
     def _tensor(self, one: Tensor, other: Tensor) -> Tensor | None:
-        shape = list(one.shape)
+        shape = sizes_of(one)
         if one.shape != other.shape:
             if not self.of_items or not one.dim() or one.shape[1:] != other.shape[1:] or not other.dim():
                 return None
-            shape[0] = self.run.assumptions.free_size(f"{self.tag}{one.dim()}", "time")
+            self._lengths += 1
+            length = self.run.assumptions.free_size(f"{self.tag}{one.dim()}", "time")
+            shape[0] = self.run.probe.apart(length, self._lengths)
         marks = marks_of(one) | marks_of(other) | (frozenset() if one.dtype == other.dtype else {ANY_DTYPE})
         if shape != list(one.shape):
             return blank(shape, one.dtype, marks)
-        return one if marks == marks_of(one) else marked(one.detach(), marks)
+        return one if marks == marks_of(one) else twin(one, marks)
 
     def _sequence(self, one: Any, other: Any, depth: int) -> Any:
         if Series not in (type(one), type(other)) and len(one) == len(other):

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -53,7 +53,12 @@ def natively(run: "Run", function: Callable[..., Any], *args: Any, **kwargs: Any
         return run.number("it is too large")
     if isinstance(result, str) and len(result) > LONGEST_SEQUENCE:
         return run.unknown("it is too long", Text)
-    return run.heap.born(result) if isinstance(result, list | dict) else computed(result, args)
+    return run.heap.born(result) if isinstance(result, list | dict) else _counted(run, function, args, result)
+
+
+def _counted(run: "Run", function: Callable[..., Any], args: Sequence[Any], result: Any) -> Any:
+    term = run.sights.follower.arithmetic(function.__name__, args, result) if run.sights and args else None
+    return computed(result, args, term)
 
 
 def is_too_large(name: str, operands: Args) -> bool:

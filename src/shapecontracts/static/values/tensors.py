@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from .. import allowed, kernels
-from ..marks import ANY_DTYPE, DTYPE_MARKS, LAID_OUT, blank, has_sure_dtype, marked, marks_of
-from ..sizes.size import is_whole
+from ..marks import ANY_DTYPE, DTYPE_MARKS, LAID_OUT, blank, has_sure_dtype, marked, marks_of, set_terms, sizes_of
+from ..sizes.size import MEASURED, Size, is_whole, term_of
+from ..sizes.terms import product
 from .base import LONGEST_SEQUENCE, Args, Kwargs, Value, dotted_of
 from .containers import Shape, shape_of
 from .draws import draws_of, forget_draws, hold_draws, one_of
@@ -76,7 +77,7 @@ class TensorValue(Native):
     value: Tensor
 
     def get_shape(self, run: "Run") -> Shape:
-        return shape_of(self.value.shape)
+        return Shape(sizes_of(self.value))
 
     def get_ndim(self, run: "Run") -> Any:
         return shape_of([self.value.dim()])[0]
@@ -128,7 +129,7 @@ class TensorValue(Native):
         return self.get_ndim(run)
 
     def call_numel(self, run: "Run") -> Any:
-        return shape_of([self.value.numel()])[0]
+        return Size.of(product(map(term_of, sizes_of(self.value))), MEASURED)
 
     call_ndimension, call_nelement = call_dim, call_numel
 
@@ -139,7 +140,7 @@ class TensorValue(Native):
 
     def call_tolist(self, run: "Run") -> Any:
         item: Any = self.call_item(run)
-        for size in reversed(self.value.shape):
+        for size in reversed(sizes_of(self.value)):
             item = run.series(item, size, may_be_empty=False)
         return item
 
@@ -295,6 +296,8 @@ def _indexed(run: "Run", tensor: Tensor, index: Any, assigned: Args) -> Any:
     if assigned:
         return kernels.operate(run, "setitem", operator.setitem, [tensor, key, *assigned], {})
     result = kernels.operate(run, "getitem", operator.getitem, [tensor, key], {})
+    if run.sights:
+        run.sights.follower.follow_as_written("getitem", [tensor, _as_written(index, parts)], {}, result)
     if draws := draws_of(tensor):
         hold_draws(result, draws)
         run.draws.picked(draws, index)
@@ -303,6 +306,12 @@ def _indexed(run: "Run", tensor: Tensor, index: Any, assigned: Args) -> Any:
     if isinstance(result, Tensor) and any(stop not in result.shape for stop in free):
         return run.lose("a slice is cut short for the sizes tried")  # they may be in another order than is meant
     return result
+
+
+def _as_written(index: Any, known: Args) -> tuple[Any, ...]:
+    """The known parts of an index, with the slices that the code has, whose bounds know their terms."""
+    written = index if isinstance(index, tuple) else (index,)
+    return tuple(own if isinstance(own, slice) else part for own, part in zip(written, known, strict=True))
 
 
 def _known_part(run: "Run", part: Any, position: int) -> Any:
@@ -350,6 +359,10 @@ def _masked(run: "Run", tensor: Tensor, parts: Args, mask: Tensor) -> Any:
             run, "getitem", lambda: tensor[key] if len(parts) == 1 else tensor[(*others[:start], key)], [tensor]
         )
         return run.lose("a mask doesn't fit for the sizes tried")
-    shape = (*tensor.shape[:start], run.assumptions.free_size(), *tensor.shape[start + mask.dim() :])
-    picked = kernels.attempt(run, "getitem", lambda: tensor.new_empty(shape), [tensor])
-    return marked(picked, marks_of(tensor)) if isinstance(picked, Tensor) else picked
+    sizes = sizes_of(tensor)
+    shape = (*sizes[:start], run.assumptions.free_size(), *sizes[start + mask.dim() :])
+    picked = kernels.attempt(run, "getitem", lambda: tensor.new_empty(list(map(int, shape))), [tensor])
+    if not isinstance(picked, Tensor):
+        return picked
+    set_terms(picked, map(term_of, shape))
+    return marked(picked, marks_of(tensor))

@@ -8,8 +8,9 @@ import torch
 
 from ...findings.sites import Site
 from ...rules.facts import ELEMENTWISE
+from ..marks import sizes_of
 from ..sizes.probes import LARGEST_COUNT
-from ..sizes.size import Origin, is_measured, is_whole, written
+from ..sizes.size import is_measured, is_whole
 from ..source import MUTATORS
 from .base import MORE, Args, Kwargs, Value, is_plain
 
@@ -104,11 +105,14 @@ class Unknown(Value):
         """Whether it can be taken for a number where a tensor could stand too."""
         return self.cause.kind == "setting"
 
+    @property
+    def members_read(self) -> Iterable[Hashable]:
+        return self._members
+
     def as_size(self, run: "Run", use: str = "") -> Any:
         """From now on, a probe stands in for it."""
         kind: Any = "data" if self.cause.kind == "other" else "setting"
-        number = run.probe.size(self.key, kind, use, self.label, owner=self, draws=self.draws)
-        size = written(number, Origin("probe", self.cause.site, self.label))
+        size = run.probe.size(self.key, kind, self.cause.site, use, self.label, owner=self, draws=self.draws)
         run.heap.replace(self, size)
         return size
 
@@ -264,7 +268,7 @@ class Axis(Integer):
         tensor = run.heap.replaced.get(id(self.tensor_form))
         if not isinstance(tensor, torch.Tensor) or not -tensor.dim() <= self.position < tensor.dim():
             return self
-        return written(tensor.shape[self.position], Origin("data"))
+        return sizes_of(tensor)[self.position]
 
     def as_size(self, run: "Run", use: str = "") -> Any:
         is_first_of_several = self.position == 0 and (self.cause.kind == "input" or self.tensor_form.rank is not None)
