@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--format", choices=["text", "json"], default="text")
     check.add_argument("--args", metavar='"..."', help="the command line that the checked script would get")
+    check.add_argument("--shapes", action="store_true", help="also print the source, with each assigned tensor's shape")
     add_fixing(check)
     check.add_argument("--no-cache", action="store_true", help="neither read nor write the results of earlier checks")
     check.add_argument("-v", "--verbose", action="store_true", help="say where and why the checker lost track")

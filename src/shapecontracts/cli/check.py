@@ -11,24 +11,23 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..dims.display import count
-from ..findings.cells import NOTEBOOK, file_and_cell, file_of, is_notebook
+from ..findings.cells import file_and_cell, file_of, is_notebook
 from ..findings.finding import Finding, short_path
 from ..mending import mend
 from ..mending.applying import Rounds
 from ..static import cache
+from ..static.folders import source_files
 from ..static.report import EXTENTS, Coverage, Report
 from ..static.settings import SettingsError
 from ..static.workspace import TorchIsMissing, Workspace, combined
-from . import UsageError
+from . import UsageError, shapes
 from .fixing import print_patch, saved, say_what_changed, show_fixes
 from .terminal import write
 
-_SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packages")
-_MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 2, 15
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _TITLES = {
@@ -41,6 +40,8 @@ _TITLES = {
 def main(options: argparse.Namespace) -> int:
     if options.diff and options.format == "json":
         raise UsageError("--diff prints a patch; without it, the JSON has the edits")
+    if options.diff and options.shapes:
+        raise UsageError("--diff prints a patch and nothing else, so it doesn't go with --shapes")
     paths = list(dict.fromkeys(file for path in options.paths for file in _source_files(path)))
     try:
         arguments = None if options.args is None else shlex.split(options.args)
@@ -50,7 +51,8 @@ def main(options: argparse.Namespace) -> int:
         folder = None if options.no_cache else cache.usual_folder()
         workspace = Workspace(os.getcwd(), arguments=arguments, cache_folder=folder, mend=mend)
         with _rare_collections():
-            report = found = combined(map(workspace.check, _with_progress(paths)))
+            check = workspace.with_callers if options.shapes else workspace.check
+            report = found = combined(map(check, _with_progress(paths)))
             rounds = Rounds(workspace, paths)
             if options.fix or options.diff:
                 report = rounds.until_none_is_left(found)
@@ -71,10 +73,21 @@ def main(options: argparse.Namespace) -> int:
     mended = rounds.mended
     if mended and not saved(rounds.contents, rounds.as_read):
         report, mended = found, []
+    if options.shapes and options.fix:  # as the files are now
+        workspace = Workspace(os.getcwd(), arguments=arguments)
+        found = combined(map(workspace.with_callers, paths))
     if options.format == "json":
-        fixed = {"fixed": [_finding_entry(finding) for finding, _ in mended]} if options.fix else {}
-        print(json.dumps(_as_json(report) | fixed, indent=2))
+        answer = _as_json(report)
+        if options.fix:
+            answer["fixed"] = [_finding_entry(finding) for finding, _ in mended]
+        if options.shapes:
+            answer["shapes"] = [
+                entry | _where(entry["path"]) for entry in shapes.entries(found.shapes, workspace.lines)
+            ]
+        print(json.dumps(answer, indent=2))
     else:
+        for line in shapes.listing(found.shapes, workspace.lines):
+            write(line, sys.stdout, in_colour=False)
         if mended:
             say_what_changed(mended, sys.stdout)
         _print(report, len(paths), options.verbose)
@@ -107,19 +120,10 @@ def _rare_collections() -> Iterator[None]:
         atexit.register(gc.freeze)
 
 
-def _source_files(path: str) -> Iterator[str]:
+def _source_files(path: str) -> Iterable[str]:
     if not os.path.exists(path):
         raise UsageError(f"there is no file or folder {path}")
-    if not os.path.isdir(path):
-        yield os.path.abspath(path)
-    for folder, inner, files in os.walk(os.path.abspath(path)):
-        inner[:] = sorted(name for name in inner if not _is_skipped(folder, name))
-        yield from (os.path.join(folder, name) for name in sorted(files) if name.endswith((".py", NOTEBOOK)))
-
-
-def _is_skipped(parent: str, folder: str) -> bool:
-    is_environment = any(os.path.exists(os.path.join(parent, folder, mark)) for mark in _MARKS_OF_ENVIRONMENTS)
-    return is_environment or folder.startswith(".") or folder in _SKIPPED_FOLDERS
+    return source_files(os.path.abspath(path)) if os.path.isdir(path) else [os.path.abspath(path)]
 
 
 def _with_progress(paths: list[str]) -> Iterator[str]:
