@@ -19,9 +19,9 @@ from ..findings.finding import short_path
 from ..findings.source import as_started
 from ..static.settings import SettingsError
 from . import UsageError
-from .fixing import own_stdout, print_patch, saved
+from .fixing import print_patch, saved
 from .programs import command_line, join_users_threads, print_failure, start
-from .terminal import write
+from .terminal import own_stdout, write
 
 _INTERRUPTED = 130
 _CLEAR_LINE = "\033[K"

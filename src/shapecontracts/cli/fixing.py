@@ -16,14 +16,6 @@ from .terminal import write
 Mended = Sequence[tuple[Finding, Fix]]
 
 
-def own_stdout() -> BinaryIO:
-    """From now on the program prints to standard error, so that standard output is a patch and nothing else."""
-    sys.stdout.flush()
-    stream = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    return stream
-
-
 def print_patch(contents: Mapping[str, bytes], as_read: Mapping[str, bytes | None], stream: BinaryIO) -> None:
     for path, content in contents.items():
         stream.write(patch(os.path.relpath(path), as_read[path] or b"", content))

@@ -17,9 +17,9 @@ from ..findings.finding import Finding
 from ..findings.frames import Owner, owner_of, running_stack
 from ..findings.source import as_started, remember
 from ..mending.applying import compatible, with_edits
-from .fixing import own_stdout, print_patch, saved, say_what_changed
+from .fixing import print_patch, saved, say_what_changed
 from .programs import command_line, print_failure, start
-from .terminal import write
+from .terminal import own_stdout, write
 
 _PATIENCE_FOR_EDITS = 10
 
