@@ -92,12 +92,7 @@ class Analyses:
         except TorchIsMissing:
             return self._complaint(path, "shapes are not checked, as torch is not installed where mypy runs")
         self._note_files_read(name, [file for file in workspace.files_read(path) if file != path])
-        notes = {}
-        for item in report.coverage:
-            if item.loss and item.loss.is_cut_short:
-                message = f"{item.name} is not checked to its end: {item.loss.reason}"
-                notes[item.place] = finding_at(item.place, "budget", message, severity="note")
-        return [*report.findings, *notes.values()]
+        return [*report.findings, *report.budget_notes()]
 
     def _cache_file(self, name: str) -> Path:
         return Path(self._options.cache_dir, "shapecontracts", f"{name}.json")

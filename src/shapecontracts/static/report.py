@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ..findings.finding import Finding, Place, Span
+from ..findings.finding import Finding, Place, Span, finding_at
 from .shapes.known import LayerSpot, TensorSpot, distinct
 
 Extent = Literal["fully", "partly", "not at all"]
@@ -45,6 +45,15 @@ class Report:
     def add(self, finding: Finding, root: Place | None = None) -> None:
         self.findings.append(finding)
         self.roots.append(root or Place(finding.path, finding.line))
+
+    def budget_notes(self) -> list[Finding]:
+        """For an editor, which has no summary to say what has gone unchecked."""
+        notes = {}
+        for item in self.coverage:
+            if item.loss and item.loss.is_cut_short:
+                message = f"{item.name} is not checked to its end: {item.loss.reason}"
+                notes[item.place] = finding_at(item.place, "budget", message, severity="note")
+        return list(notes.values())
 
 
 def with_calls_from(own: Report, callers: Report) -> Report:
