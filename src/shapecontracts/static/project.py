@@ -25,6 +25,10 @@ _LIBRARIES = frozenset(
 _MOST_FILES_TO_FIND_TORCH = 50
 
 
+class Interrupted(BaseException):
+    """Nobody wants this check any more. Not an Exception, so that nothing takes it for a failed operation."""
+
+
 def module_name(path: str) -> tuple[str, str]:
     """A file's dotted name, and the folder that it is imported from."""
     file = Path(path)
@@ -65,8 +69,9 @@ class Project:
         stubs: Sequence[str],
         arguments: Sequence[str] | None = None,
         locate: Callable[[str], str | None] | None = None,
+        check_in: Callable[[], None] | None = None,
     ) -> None:
-        self.stubs, self.arguments = stubs, arguments
+        self.stubs, self.arguments, self.check_in = stubs, arguments, check_in
         self.unsaved: dict[str, bytes] = {}
         self.read: set[str] = set()  # every path that has had a say since this was last cleared, found or not
         self.dead_ends: set[object] = set()  # the calls that were given up while checking the current file

@@ -101,6 +101,8 @@ class Run:
         self.outcome.steps += steps
         if self.outcome.steps > self.most_steps:
             raise OverBudget
+        if self.project.check_in:
+            self.project.check_in()
 
     # Where it is
 

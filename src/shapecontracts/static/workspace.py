@@ -31,7 +31,10 @@ class TorchIsMissing(Exception):
 
 
 class Workspace:
-    """`folder` is where the settings are looked for. Without `mend`, every fix is advice. Raises SettingsError."""
+    """`folder` is where the settings are looked for. Without `mend`, every fix is advice. Raises SettingsError.
+
+    `check_in` is called at each step of a check, which it may end by raising Interrupted.
+    """
 
     def __init__(
         self,
@@ -41,10 +44,11 @@ class Workspace:
         locate: Callable[[str], str | None] | None = None,
         cache_folder: Path | None = None,
         mend: "Mend | None" = None,
+        check_in: Callable[[], None] | None = None,
     ) -> None:
         self._folder, self._mend = folder, mend
         self.stub_folders = stub_folders(folder)
-        self._project = Project(self.stub_folders, arguments, locate)
+        self._project = Project(self.stub_folders, arguments, locate, check_in)
         self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
         self._reports: dict[Question, tuple[Digests, Report]] = {}
         self._notebooks: dict[str, tuple[bytes, NotebookScript]] = {}
@@ -74,8 +78,9 @@ class Workspace:
         return self._project.load(path).lines
 
     def files_read(self, path: str) -> list[str]:
-        """The paths that the file's last report rests on, including those where no file was found."""
-        return sorted(self._reports[os.path.abspath(path), "findings"][0])
+        """The paths that the file's last reports rest on, including those where no file was found."""
+        path = os.path.abspath(path)
+        return sorted({file for key, (digests, _) in self._reports.items() if key[0] == path for file in digests})
 
     def check(self, path: str, with_shapes: bool = False) -> Report:
         """`with_shapes` also fills in the shape at each span, which takes more runs.
