@@ -176,6 +176,11 @@ class DeclaredCall:
         if self.run.sights:
             self.run.sights.declare(self.picked(claims))
 
+    def declare(self, node: Node, made: Any) -> None:
+        """For a value that has been made to fit."""
+        if self.run.sights:
+            self.run.sights.declare(self.picked(self._claims([(node, made, RESULT)])[0]))
+
     def _check(self, values: list[tuple[Node, Any, str]], written: Mapping[str, Site]) -> Claims:
         claims, misfit = self._claims(values)
         if misfit and not (self.run.watcher.floats_are_open and misfit.value.is_floating_point()):
@@ -260,7 +265,10 @@ def declared_value(run: "Run", hint: Node, value: Any, target: str, written: Sit
         call.check([(hint, value, target)], {target: written})
         return run.unknown(f"`{target}` breaks its hint") if call.is_broken else value
     made = value if isinstance(hint, Either) else call.made(hint, names_sizes=True)
-    return value if isinstance(made, Unknown) else made
+    if isinstance(made, Unknown):
+        return value
+    call.declare(hint, made)
+    return made
 
 
 class Maker:

@@ -78,7 +78,7 @@ class NotebookScript:
             list(map(self.in_cell, report.roots)),
             list(map(self._coverage, report.coverage)),
             report.followed_elsewhere,
-            {self._span(span): shapes for span, shapes in report.shapes.items()},
+            {self._span(span): spot.moved(self.in_cell) for span, spot in report.shapes.items()},
             {self._span(span): layer for span, layer in report.layers.items()},
         )
         for note in self._notes:

@@ -1,7 +1,7 @@
 """What is known of the tensor or the layer at a span, for front ends to show. No torch here."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...findings.finding import Place
@@ -73,6 +73,16 @@ class TensorSpot(NamedTuple):
     def shape(self) -> KnownShape | None:
         """What holds in every call."""
         return shared(self.shapes) if self.shapes and not self.gap else None
+
+    def moved(self, move: Callable[[Place], Place]) -> "TensorSpot":
+        """With other places, such as those in a notebook's cells."""
+
+        def moved_axis(axis: KnownAxis) -> KnownAxis:
+            sources = (source._replace(place=source.place and move(source.place)) for source in axis.sources)
+            return axis._replace(sources=tuple(sources))
+
+        shapes = tuple(shape._replace(axes=tuple(map(moved_axis, shape.axes))) for shape in self.shapes)
+        return self._replace(shapes=shapes, gap=self.gap and self.gap._replace(place=move(self.gap.place)))
 
 
 class LayerCall(NamedTuple):
