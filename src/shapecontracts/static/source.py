@@ -3,7 +3,9 @@
 import ast
 import functools
 import importlib.util
+import io
 import itertools
+import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +22,12 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 def decoded(content: bytes) -> str:
     return importlib.util.decode_source(content)
+
+
+def as_saved(text: str) -> bytes:
+    """An editor's text, in the encoding that its coding line names."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(text.encode(errors="replace")).readline)
+    return text.encode(encoding, "replace")
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """Spells a form as a jaxtyping hint. Names from other modules stand as `${module:name}` until a file spells them."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import torch
 
@@ -68,7 +68,12 @@ def values_hint(container: Container, axes: Axes) -> str:
 
 def leaf_hint(leaf: Leaf, axes: Axes, tensor: str) -> str:
     words = (_word(slot, axes.of_slot(slot)) for slot in axes.slots[leaf])
-    return f'${{jaxtyping:{_category(leaf.dtypes)}}}[{tensor}, "{" ".join(words)}"]'
+    return array_hint(leaf.dtypes, words, tensor)
+
+
+def array_hint(dtypes: Collection[torch.dtype], words: Iterable[str], tensor: str = TENSOR) -> str:
+    """With no dtypes, any will do."""
+    return f'${{jaxtyping:{_category(dtypes) if dtypes else "Shaped"}}}[{tensor}, "{" ".join(words)}"]'
 
 
 def _word(slot: Slot, axis: Axis) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...edits.document import Document, Position
 from ...findings.finding import Edit
-from ...findings.source import own_nodes
+from ...findings.source import Function, own_nodes
 from ..declared import annotations_of, defaults_of, dims_in, parameters_of
 from ..inferring.forms import Form
 from ..inferring.functions import Inferred
@@ -70,11 +70,7 @@ class Signature:
         if isinstance(default, ast.Constant):  # a call that leaves it out has yet to be seen
             kind = NONE if defaults_to_none else NONE._replace(kind=type(default.value).__name__)
             form = Form(form.tensors, form.containers, [*form.others, kind])
-        end = document.end(parameter)
-        edits = [document.inserting(end, f": {hint_for(form, self._function.axes)}")]
-        if default is not None and document.between(end, document.start(default)) == "=":  # PEP 8 wants spaces now
-            edits += [document.inserting(end, " "), document.inserting(document.start(default), " ")]
-        return edits
+        return annotating_parameter(document, parameter, default, hint_for(form, self._function.axes))
 
     def _for_result(self, annotation: ast.expr | None, form: Form) -> list[Edit]:
         document, axes = self._document, self._function.axes
@@ -85,7 +81,7 @@ class Signature:
             raise Unwritable("it is a generator that does more than yield")
         if annotation is None:
             hint = hint_for(form, axes)
-            return [document.inserting(self._end_of_parameters(), f" -> {_iterator_of(hint) if yields else hint}")]
+            return [annotating_result(document, self._definition, _iterator_of(hint) if yields else hint)]
         if yields:
             if not isinstance(annotation, ast.Subscript):
                 raise Unwritable(f"it is declared as {ast.unparse(annotation)}")
@@ -116,15 +112,28 @@ class Signature:
         are_statements = all(isinstance(self._document.parent(node), ast.Expr) for node in yields)
         return are_statements and not returns_a_value and isinstance(self._definition, ast.FunctionDef)
 
-    def _end_of_parameters(self) -> Position:
-        """The tree doesn't say where the parenthesis closes."""
-        first, depth = self._definition.lineno, 0
-        text = "\n".join(self._document.lines[first - 1 : self._definition.body[0].lineno]) + "\n"
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
-            depth += {tokenize.LPAR: 1, tokenize.RPAR: -1, tokenize.LSQB: 1, tokenize.RSQB: -1}.get(token.exact_type, 0)
-            if token.exact_type == tokenize.RPAR and not depth:
-                return first + token.end[0] - 1, token.end[1]
-        raise AssertionError("a definition has parentheses")
+
+def annotating_parameter(document: Document, parameter: ast.arg, default: ast.expr | None, hint: str) -> list[Edit]:
+    end = document.end(parameter)
+    edits = [document.inserting(end, f": {hint}")]
+    if default is not None and document.between(end, document.start(default)) == "=":  # PEP 8 wants spaces now
+        edits += [document.inserting(end, " "), document.inserting(document.start(default), " ")]
+    return edits
+
+
+def annotating_result(document: Document, definition: Function, hint: str) -> Edit:
+    return document.inserting(end_of_parameters(document, definition), f" -> {hint}")
+
+
+def end_of_parameters(document: Document, definition: Function) -> Position:
+    """The tree doesn't say where the parenthesis closes."""
+    first, depth = definition.lineno, 0
+    text = "\n".join(document.lines[first - 1 : definition.body[0].lineno]) + "\n"
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        depth += {tokenize.LPAR: 1, tokenize.RPAR: -1, tokenize.LSQB: 1, tokenize.RSQB: -1}.get(token.exact_type, 0)
+        if token.exact_type == tokenize.RPAR and not depth:
+            return first + token.end[0] - 1, token.end[1]
+    raise AssertionError("a definition has parentheses")
 
 
 def _iterator_of(hint: str) -> str:
