@@ -20,9 +20,9 @@ LAYERS = [
     "mending",
     "annotating",
 ]
-FRONT_ENDS = ["mypy", "cli", "notebook", "pytest_plugin"]
+FRONT_ENDS = ["mypy", "cli", "notebook", "server", "pytest_plugin"]
 DEPENDENCIES = {"torch", "jaxtyping", "beartype"}
-EXTRAS = {"mypy": {"mypy"}, "pytest_plugin": {"pytest", "pluggy"}}
+EXTRAS = {"mypy": {"mypy"}, "pytest_plugin": {"pytest", "pluggy"}, "server": {"pygls", "lsprotocol"}}
 FILES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if not path.match("shapecontracts/__*__.py"))
 
 
@@ -40,6 +40,7 @@ def imports_of(file):
 def test_a_file_imports_only_from_the_packages_above_it(file):
     package, imported = file.with_suffix("").parts[0], set(imports_of(file))
     above = LAYERS if package in FRONT_ENDS else LAYERS[: LAYERS.index(package)]
+    above = [*above, "server"] if file.as_posix() == "cli/server.py" else above  # the command that starts it
     assert {name[1:] for name in imported if name.startswith(".")} <= {*above, "__version__"}
     assert "shapecontracts" not in imported
     assert "torch" not in imported or package not in ("findings", "dims", "edits")

@@ -16,7 +16,7 @@ def floors(requirements):
 
 
 def test_the_oldest_versions_tested_are_those_declared():
-    declared = floors([*PROJECT["dependencies"], *EXTRAS["mypy"], *EXTRAS["pytest"]])
+    declared = floors([*PROJECT["dependencies"], *EXTRAS["mypy"], *EXTRAS["pytest"], *EXTRAS["server"]])
     declared["torchvision"] = floors(EXTRAS["test"])["torchvision"]  # each release needs its own torch
     oldest = {name: Version(FIRST_ON_THE_INDEX.get((name, floor), floor)) for name, floor in declared.items()}
     pins = re.findall(r"(\w+)==([\d.]+)", (ROOT / ".ci/oldest").read_text(encoding="utf-8"))

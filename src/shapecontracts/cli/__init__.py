@@ -64,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     trace.add_argument("--training", action="store_true", help="run in training mode")
     trace.add_argument("--depth", type=int, metavar="N", help="show only N levels of layers")
     trace.add_argument("--valid-sizes", action="store_true", help="also search for the input sizes that work")
+
+    server = add("server", "run a language server for editors, on standard input and output")
+    server.add_argument("--stdio", action="store_true", help="changes nothing; some editors pass it")
     return parser
 
 

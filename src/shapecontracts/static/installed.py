@@ -25,9 +25,15 @@ def _is_the_projects(entry: str) -> bool:
     return not is_installed and not is_ours and any(path.is_relative_to(folder) for folder in _project_folders)
 
 
+def keep_apart_from(folder: str) -> None:
+    """From now on, nothing is imported from the folder, which `python -m` and PYTHONPATH may have put on the path."""
+    _project_folders[:] = [Path(folder).absolute()]
+    sys.path[:] = [entry for entry in sys.path if not _is_the_projects(entry)]
+
+
 @contextlib.contextmanager
 def apart_from(folders: Iterable[str]) -> Iterator[None]:
-    """Inside, nothing is imported from these folders, which `python -m` and PYTHONPATH may have put on the path."""
+    """The same for these folders, while inside."""
     path, limit = sys.path[:], sys.getrecursionlimit()
     _project_folders[:] = [Path(folder).absolute() for folder in folders]
     sys.path[:] = [entry for entry in path if not _is_the_projects(entry)]

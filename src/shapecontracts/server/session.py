@@ -1,0 +1,168 @@
+"""What is open, what is known of it, and when the editor is told."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+
+from ..findings.cells import NOTEBOOK, is_notebook
+from ..findings.frames import Owner, owner_of
+from .analyst import Analysis, Analyst
+from .diagnostics import diagnostics
+from .documents import Document, Part, Version
+from .texts import Text
+from .view import View
+
+Changes = Sequence[types.TextDocumentContentChangeEvent]
+_SETTINGS = ("pyproject.toml", ".pyi")
+
+
+class Session:
+    """All but the analyst's own work happens in the server's event loop."""
+
+    def __init__(self, server: LanguageServer, folder: str, can_refresh_hints: bool) -> None:
+        self._server, self._folder, self._can_refresh_hints = server, folder, can_refresh_hints
+        self._codec = server.workspace.position_codec
+        self._documents: dict[str, Document] = {}  # by URI
+        self._parts: dict[str, Part] = {}
+        self._versions: dict[str, Version] = {}  # by path, as the analyst has them
+        self._findings: dict[str, Analysis] = {}  # the latest
+        self._shapes: dict[str, Analysis] = {}  # the latest that doesn't wait for callers, or else the first
+        self._published: dict[str, list[types.Diagnostic]] = {}
+        self._arrived = asyncio.Event()
+        loop = asyncio.get_running_loop()
+
+        def in_the_loop(function: Callable[..., None]) -> Callable[..., None]:
+            def call(*args: object) -> None:
+                with contextlib.suppress(RuntimeError):  # the server has ended
+                    loop.call_soon_threadsafe(function, *args)
+
+            return call
+
+        self.analyst = Analyst(folder, in_the_loop(self._receive), in_the_loop(self._complain))
+        self.analyst.start()
+
+    # What the editor tells
+
+    def open_file(self, item: types.TextDocumentItem) -> None:
+        path = self._path_of(item.uri, ".py")
+        if owner_of(path) is Owner.USER and not is_notebook(path):  # an installed library isn't the user's to mend
+            self._parts[item.uri] = Part(item.uri, Text(item.text, self._codec), is_cell=False)
+            self._documents[item.uri] = Document(path, [self._parts[item.uri]])
+            self.update(item.uri)
+
+    def open_cell(self, item: types.TextDocumentItem) -> None:
+        self._parts[item.uri] = Part(item.uri, Text(item.text, self._codec), True, item.language_id == "python")
+
+    def set_cells(self, uri: str, cells: Sequence[types.NotebookCell]) -> None:
+        document = self._documents.setdefault(uri, Document(self._path_of(uri, NOTEBOOK)))
+        before, document.parts = document.parts, []
+        for cell in cells:
+            blank = Part(cell.document, Text("", self._codec), is_cell=True, is_python=False)
+            document.parts.append(part := self._parts.get(cell.document, blank))
+            part.metadata = cell.metadata
+        self._drop({part.uri for part in before} - {cell.document for cell in cells})
+        self.update(uri)
+
+    def change(self, uri: str, changes: Changes) -> None:
+        if part := self._parts.get(uri):
+            part.set_text(part.text.changed(changes))
+
+    def update(self, uri: str) -> None:
+        """The document has changed. If it doesn't parse now, what was known of it only moves with its lines."""
+        if (document := self._documents.get(uri)) is None:
+            return
+        version = document.version()
+        if version and version != self._versions.get(document.path):
+            self._versions[document.path] = version
+            self.analyst.set_version(document.path, version)
+        else:
+            self._publish(document)
+
+    def close(self, uri: str) -> None:
+        if document := self._documents.pop(uri, None):
+            for table in (self._versions, self._findings, self._shapes):
+                table.pop(document.path, None)
+            self._drop({part.uri for part in document.parts})
+            self.analyst.set_version(document.path, None)
+            self._wake_requests()
+
+    def files_changed(self, uris: Sequence[str]) -> None:
+        """On disk. A run of the user's may write files all the time, so only those that have been read count."""
+        paths = {self._path_of(uri, "") for uri in uris}
+        has_new_settings = any(path.endswith(_SETTINGS) for path in paths)
+        is_read = any(not paths.isdisjoint(analysis.files_read) for analysis in self._findings.values())
+        if has_new_settings or is_read or any(path.endswith(".py") for path in paths):
+            self.analyst.look_again(has_new_settings)
+
+    def _drop(self, uris: set[str]) -> None:
+        for uri in uris:
+            self._parts.pop(uri, None)
+            if self._published.pop(uri, None):
+                self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+
+    def _path_of(self, uri: str, suffix: str) -> str:
+        """One that was never saved stands in the project's folder."""
+        path = to_fs_path(uri) if uri.startswith("file:") else None
+        if path is None or (suffix == NOTEBOOK and not is_notebook(path)):
+            return os.path.join(self._folder, f"unsaved-{hashlib.sha256(uri.encode()).hexdigest()[:8]}{suffix}")
+        return os.path.abspath(path)
+
+    # What the analyst tells
+
+    def _receive(self, analysis: Analysis) -> None:
+        document = next((own for own in self._documents.values() if own.path == analysis.path), None)
+        if document is None:
+            return
+        self._findings[analysis.path] = analysis
+        self._publish(document)
+        shown = self._shapes.get(analysis.path)
+        if analysis.is_final or shown is None:  # or each key would swap the real calls' hints for made-up ones
+            self._shapes[analysis.path] = analysis
+            is_news = shown is None or shown.report.shapes != analysis.report.shapes
+            if is_news and self._can_refresh_hints:
+                self._server.workspace_inlay_hint_refresh(None)
+        self._wake_requests()
+
+    def _wake_requests(self) -> None:
+        self._arrived.set()
+        self._arrived = asyncio.Event()
+
+    def _complain(self, message: str) -> None:
+        self._server.window_show_message(types.ShowMessageParams(types.MessageType.Warning, message))
+
+    def _publish(self, document: Document) -> None:
+        analysis = self._findings.get(document.path)
+        for view in self._views(analysis) if analysis else ():
+            shown = [diagnostic for _, diagnostic in diagnostics(view)]
+            if shown != self._published.get(view.uri):
+                self._published[view.uri] = shown
+                self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(view.uri, shown))
+
+    def _views(self, analysis: Analysis) -> Iterator[View]:
+        for path, (uri, _) in analysis.versions[analysis.path].parts.items():
+            if uri in self._parts:
+                yield View(analysis, path, self._parts, self._codec)
+
+    # What the editor asks
+
+    async def view(self, uri: str, patience: float, of_shapes: bool = True) -> View | None:
+        """Waits for a document's first analysis, and for a newer one up to `patience` seconds."""
+        part, table = self._parts.get(uri), self._shapes if of_shapes else self._findings
+        path = next((document.path for document in self._documents.values() if part in document.parts), "")
+        while path in self._versions and path not in table:
+            await self._arrived.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                while path in self._versions and not self._is_current(table.get(path), of_shapes):
+                    await self._arrived.wait()
+        views = self._views(table[path]) if path in table else iter(())
+        return next((view for view in views if view.uri == uri), None)
+
+    def _is_current(self, analysis: Analysis | None, must_be_final: bool) -> bool:
+        return analysis is not None and analysis.versions == self._versions and (analysis.is_final or not must_be_final)
