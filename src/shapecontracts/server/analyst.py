@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..findings.cells import file_of
 from ..findings.faults import guard
@@ -22,8 +22,11 @@ from .documents import Version
 
 _QUICK_SECONDS = 1.0  # documents that take less go in the order of their last edits
 _OVERRUN = 1.5  # how much longer than expected a check may take before the others are looked at
+_MOMENT = 0.002  # in which the server's thread, which needs the interpreter too, sends what was delivered
 _STACK_BYTES = 256 * 2**20  # the checker recurses deeply, and some systems give a thread only 512 KiB
 _NO_TORCH = "torch is not installed where the server runs, and the shapes are worked out with it"
+
+Awaited = Literal["shapes", "callers", None]  # findings come first, then shapes, then those from the project's scripts
 
 
 class Analysis(NamedTuple):
@@ -32,7 +35,7 @@ class Analysis(NamedTuple):
     versions: Mapping[str, Version]  # of all that was open
     on_disk: Mapping[str, str]  # the text of the other files that its findings point at
     files_read: frozenset[str]
-    is_final: bool  # or the project's scripts are still to be asked for their calls
+    awaits: Awaited
 
 
 @dataclass
@@ -60,6 +63,7 @@ class Analyst:
         self._workspace: Workspace | None = None
         self._given: dict[str, Version] = {}  # to the workspace
         self._complaint = ""
+        self._has_frozen = False
         self._started: float | None = None
         self._running: _Job | None = None
         # The rest is shared with the server's thread.
@@ -104,7 +108,7 @@ class Analyst:
                 self._is_outdated = self._has_new_settings = False
             self._started = None
             with contextlib.suppress(Interrupted):
-                analysis = self._analysis(job.path, versions, is_for_callers)
+                analysis = self._check(job.path, versions, is_for_callers)
                 self._finish(job, analysis)
                 self._deliver(analysis)
             if self._started is not None:
@@ -119,7 +123,7 @@ class Analyst:
                 return
             if self._started is not None:
                 job.seconds[job.is_for_callers] = time.monotonic() - self._started
-            job.is_due = job.is_for_callers = not analysis.is_final
+            job.is_due = job.is_for_callers = analysis.awaits is not None
 
     def _check_in(self) -> None:
         """The checker calls this at each of its steps."""
@@ -138,25 +142,36 @@ class Analyst:
         """Between checks, where it delays no answer. What the first one has imported is never looked at again."""
         if not self._is_outdated:
             gc.collect()
-            if not gc.get_freeze_count():
+            if not self._has_frozen:
                 gc.freeze()
+                self._has_frozen = True
 
-    def _analysis(self, path: str, versions: Mapping[str, Version], is_for_callers: bool) -> Analysis:
+    def _check(self, path: str, versions: Mapping[str, Version], is_for_callers: bool) -> Analysis:
+        def deliver_findings(early: Report) -> None:
+            self._deliver(self._analysis(path, early, versions, "shapes"))
+            time.sleep(_MOMENT)
+
         report = Report()
         with guard(Place(path, 1), "this file", report.add):
             try:
                 workspace = self._workspace_with(versions)
-                report = workspace.with_callers(path) if is_for_callers else workspace.check(path, with_shapes=True)
+                report = (
+                    workspace.with_callers(path) if is_for_callers else workspace.check(path, True, deliver_findings)
+                )
             except SettingsError as error:
                 self._say(f"Shapes are not checked: {error}")
             except TorchIsMissing:
                 self._say(f"Shapes are not checked: {_NO_TORCH}")
+        awaits_callers = report.depends_on_callers and not is_for_callers
+        return self._analysis(path, report, versions, "callers" if awaits_callers else None)
+
+    def _analysis(self, path: str, report: Report, versions: Mapping[str, Version], awaits: Awaited) -> Analysis:
         notes = (note.path for finding in report.findings for note in finding.notes)
         edited = (edit.path for finding in report.findings for fix in finding.fixes for edit in fix.edits)
         others = {other for other in (*notes, *edited) if file_of(other) not in versions}
         on_disk = {other: "".join(linecache.getlines(other)) for other in others}
         read = frozenset(self._workspace.files_read(path) if self._workspace else ())
-        return Analysis(path, report, versions, on_disk, read, is_for_callers or not report.depends_on_callers)
+        return Analysis(path, report, versions, on_disk, read, awaits)
 
     def _say(self, complaint: str) -> None:
         if complaint != self._complaint:

@@ -111,14 +111,16 @@ def _close_notebook(ls: Server, params: types.DidCloseNotebookDocumentParams) ->
 
 @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
 async def _inlay_hints(ls: Server, params: types.InlayHintParams) -> list[types.InlayHint]:
-    patience = _PATIENCE if ls.client_can("workspace.inlay_hint.refresh_support") else _LONG_PATIENCE
-    view = await ls.session.view(params.text_document.uri, patience)
+    if ls.client_can("workspace.inlay_hint.refresh_support"):
+        view = await ls.session.view(params.text_document.uri, "shapes", _PATIENCE)
+    else:
+        view = await ls.session.view(params.text_document.uri, "callers", _LONG_PATIENCE)
     return inlay_hints(view, params.range) if view else []
 
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 async def _hover(ls: Server, params: types.HoverParams) -> types.Hover | None:
-    view = await ls.session.view(params.text_document.uri, _PATIENCE)
+    view = await ls.session.view(params.text_document.uri, "shapes", _PATIENCE)
     if view is None:
         return None
     formats = ls.client_can("text_document.hover.content_format")
@@ -131,9 +133,9 @@ async def _code_actions(ls: Server, params: types.CodeActionParams) -> list[type
     uri, only = params.text_document.uri, params.context.only
     actions: list[types.CodeAction] = []
     if not only or types.CodeActionKind.QuickFix in only:
-        view = await ls.session.view(uri, _LONG_PATIENCE, of_shapes=False)
+        view = await ls.session.view(uri, "findings", _LONG_PATIENCE)
         actions += quick_fixes(view, params.range) if view else []
     if not only or {types.CodeActionKind.Refactor, types.CodeActionKind.RefactorRewrite} & set(only):
-        view = await ls.session.view(uri, _PATIENCE)
-        actions += writing_hints(view, params.range) if view and view.analysis.is_final else []
+        view = await ls.session.view(uri, "callers", _PATIENCE)
+        actions += writing_hints(view, params.range) if view and view.analysis.awaits is None else []
     return actions

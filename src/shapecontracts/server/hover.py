@@ -15,8 +15,8 @@ _MADE_UP = "No call that we follow comes here, so this is for any input that fit
 
 def hover(view: View, position: types.Position, markup: PlainText) -> types.Hover | None:
     at = view.text.from_client(position)
-    spots: dict[Span, TensorSpot | LayerSpot] = {**view.report.shapes, **view.report.layers}
-    around = [(span, spot) for span, spot in view.still_there(spots) if span[1:3] <= at < span[3:]]
+    spots: dict[Span, TensorSpot | LayerSpot] = view.spots(lambda report: {**report.shapes, **report.layers})
+    around = [(span, spot) for span, spot in spots.items() if span[1:3] <= at < span[3:]]
     if not around:
         return None
     span, spot = max(around, key=lambda pair: (pair[0].line, pair[0].column, -pair[0].end_line, -pair[0].end_column))

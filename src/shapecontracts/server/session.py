@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -19,6 +20,7 @@ from .texts import Text
 from .view import View
 
 Changes = Sequence[types.TextDocumentContentChangeEvent]
+Stage = Literal["findings", "shapes", "callers"]
 _SETTINGS = ("pyproject.toml", ".pyi")
 
 
@@ -32,7 +34,8 @@ class Session:
         self._parts: dict[str, Part] = {}
         self._versions: dict[str, Version] = {}  # by path, as the analyst has them
         self._findings: dict[str, Analysis] = {}  # the latest
-        self._shapes: dict[str, Analysis] = {}  # the latest that doesn't wait for callers, or else the first
+        self._shapes: dict[str, Analysis] = {}  # the latest with shapes
+        self._called: dict[str, Analysis] = {}  # the last that callers had a say in, while they are asked again
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._arrived = asyncio.Event()
         loop = asyncio.get_running_loop()
@@ -86,7 +89,7 @@ class Session:
 
     def close(self, uri: str) -> None:
         if document := self._documents.pop(uri, None):
-            for table in (self._versions, self._findings, self._shapes):
+            for table in (self._versions, self._findings, self._shapes, self._called):
                 table.pop(document.path, None)
             self._drop({part.uri for part in document.parts})
             self.analyst.set_version(document.path, None)
@@ -121,13 +124,20 @@ class Session:
             return
         self._findings[analysis.path] = analysis
         self._publish(document)
-        shown = self._shapes.get(analysis.path)
-        if analysis.is_final or shown is None:  # or each key would swap the real calls' hints for made-up ones
-            self._shapes[analysis.path] = analysis
-            is_news = shown is None or shown.report.shapes != analysis.report.shapes
-            if is_news and self._can_refresh_hints:
-                self._server.workspace_inlay_hint_refresh(None)
+        if analysis.awaits != "shapes":
+            self._receive_shapes(analysis)
         self._wake_requests()
+
+    def _receive_shapes(self, analysis: Analysis) -> None:
+        path = analysis.path
+        shown, self._shapes[path] = self._shapes.get(path), analysis
+        if analysis.awaits is None:
+            self._called.pop(path, None)
+        elif shown and shown.awaits is None and shown.report.depends_on_callers:
+            self._called[path] = shown
+        is_news = shown is None or shown.report.shapes != analysis.report.shapes
+        if is_news and self._can_refresh_hints:
+            self._server.workspace_inlay_hint_refresh(None)
 
     def _wake_requests(self) -> None:
         self._arrived.set()
@@ -145,24 +155,26 @@ class Session:
                 self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(view.uri, shown))
 
     def _views(self, analysis: Analysis) -> Iterator[View]:
+        called = self._called.get(analysis.path)
+        earlier = View(called, called.path, self._parts, self._codec) if called else None
         for path, (uri, _) in analysis.versions[analysis.path].parts.items():
             if uri in self._parts:
-                yield View(analysis, path, self._parts, self._codec)
+                yield View(analysis, path, self._parts, self._codec, earlier)
 
     # What the editor asks
 
-    async def view(self, uri: str, patience: float, of_shapes: bool = True) -> View | None:
-        """Waits for a document's first analysis, and for a newer one up to `patience` seconds."""
-        part, table = self._parts.get(uri), self._shapes if of_shapes else self._findings
+    async def view(self, uri: str, stage: Stage, patience: float) -> View | None:
+        """Waits for a document's first analysis, and up to `patience` seconds for the latest to reach the stage."""
+        part, table = self._parts.get(uri), self._findings if stage == "findings" else self._shapes
         path = next((document.path for document in self._documents.values() if part in document.parts), "")
         while path in self._versions and path not in table:
             await self._arrived.wait()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
-                while path in self._versions and not self._is_current(table.get(path), of_shapes):
+                while path in self._versions and not self._is_current(table.get(path), stage):
                     await self._arrived.wait()
         views = self._views(table[path]) if path in table else iter(())
         return next((view for view in views if view.uri == uri), None)
 
-    def _is_current(self, analysis: Analysis | None, must_be_final: bool) -> bool:
-        return analysis is not None and analysis.versions == self._versions and (analysis.is_final or not must_be_final)
+    def _is_current(self, analysis: Analysis | None, stage: Stage) -> bool:
+        return analysis is not None and analysis.versions == self._versions and analysis.awaits != stage

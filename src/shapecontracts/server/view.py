@@ -1,6 +1,6 @@
 """An analysis, as it applies to what one file or cell holds now."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pygls.uris import from_fs_path
@@ -8,6 +8,7 @@ from pygls.workspace import PositionCodec
 
 from ..findings.cells import file_of
 from ..findings.finding import Span
+from ..static.report import Report
 from .analyst import Analysis
 from .documents import Part
 from .texts import Drift, Text
@@ -16,11 +17,21 @@ T = TypeVar("T")
 
 
 class View:
-    """`path` is the part's in the report, and `parts` has all that is open, by URI."""
+    """`path` is the part's in the report, and `parts` has all that is open, by URI.
 
-    def __init__(self, analysis: Analysis, path: str, parts: Mapping[str, Part], codec: PositionCodec) -> None:
+    `earlier` has the shapes that the callers gave last, or each key would swap those for made-up ones for a while.
+    """
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        path: str,
+        parts: Mapping[str, Part],
+        codec: PositionCodec,
+        earlier: "View | None" = None,
+    ) -> None:
         self.analysis, self.report, self.path = analysis, analysis.report, path
-        self._parts, self._codec = parts, codec
+        self._parts, self._codec, self._earlier = parts, codec, earlier
         drift = self.drift_of(path)
         assert drift is not None
         self.uri, self.drift, self.text = self.uri_of(path), drift, drift.now
@@ -42,8 +53,15 @@ class View:
         part = self._parts.get(self.uri_of(path))
         return Drift(then, part.text if part else then)
 
-    def still_there(self, spots: Mapping[Span, T]) -> Iterator[tuple[Span, T]]:
+    def spots(self, pick: Callable[[Report], Mapping[Span, T]]) -> dict[Span, T]:
         """Those of this part, where they stand now."""
-        for span, spot in spots.items():
-            if span.path == self.path and (now := self.drift.span(span)):
-                yield now, spot
+        spots = {now: spot for _, now, spot in self._still_there(pick(self.report))}
+        if earlier := self._earlier:
+            for then, now, spot in earlier._still_there(pick(earlier.report)):
+                if earlier.drift.then.line(then.line) == self.text.line(now.line):
+                    spots[now] = spot
+        return spots
+
+    def _still_there(self, spots: Mapping[Span, T]) -> list[tuple[Span, Span, T]]:
+        own = ((span, spot) for span, spot in spots.items() if span.path == self.path)
+        return [(span, now, spot) for span, spot in own if (now := self.drift.span(span))]

@@ -50,9 +50,20 @@ def fakes() -> Fakes:
     return Fakes(with_constants=False)
 
 
-def check_source(project: Project, source: Source, report: Report, with_shapes: bool, mend: Mend | None) -> None:
+def check_source(project: Project, source: Source, report: Report, mend: Mend | None) -> None:
     with unwatched():
-        _FileCheck(project, source, report, Survey(source) if with_shapes else None, mend).fill_report()
+        _FileCheck(project, source, report, None, mend).fill_report()
+
+
+def survey_source(
+    project: Project, source: Source, report: Report, mend: Mend | None, on_findings: Callable[[], None]
+) -> None:
+    """The same, and then the shapes, which take more runs."""
+    survey = Survey(source)
+    with unwatched():
+        _FileCheck(project, source, report, survey, mend).fill_report()
+        on_findings()
+        survey.fill(report, [entry.node for entry in functions_in(source.tree) if entry.node and entry.is_forward])
 
 
 def survey_calls(project: Project, source: Source, scripts: Iterable[Source], report: Report) -> None:
@@ -61,7 +72,7 @@ def survey_calls(project: Project, source: Source, scripts: Iterable[Source], re
     with unwatched():
         for script in scripts:
             _FileCheck(project, script, Report(), survey, mend=None).check_script()
-    survey.fill(report)
+        survey.fill(report)
 
 
 class _FileCheck:
@@ -96,8 +107,6 @@ class _FileCheck:
             if not is_ignored(finding):
                 self.report.add(self._mended(finding, root), root)
         self.report.coverage += filter(None, [self._script_coverage(), *map(self._coverage, entries)])
-        if self.survey:
-            self.survey.fill(self.report, [entry.node for entry in entries if entry.node and entry.is_forward])
         elsewhere = (run for runs in self.progress.values() for run in runs if run.source is not self.source)
         places = {Place(run.source.path, getattr(run.node, "lineno", 0)) for run in elsewhere if _is_full(run)}
         self.report.followed_elsewhere += sorted(places)
@@ -210,9 +219,7 @@ class _FileCheck:
             self._keep_reveals(each_probe(World()))
             self._keep_reveals(each_probe(search.world))
         if self.survey:
-            steps = self.steps
             self.survey.add(lambda index, world: runs[id(search.run(index, world))], search.world, _start_of(entry))
-            self.steps = steps  # so that the findings are the same with and without shapes
         return last
 
     def _real_bugs(self, entry: Entry, search: Search, without_defaults: Search) -> Iterator[Bug]:

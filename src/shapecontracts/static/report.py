@@ -46,6 +46,10 @@ class Report:
         self.findings.append(finding)
         self.roots.append(root or Place(finding.path, finding.line))
 
+    def so_far(self) -> "Report":
+        """Its findings, in a report that another thread may read."""
+        return Report(self.findings[:], self.roots[:], self.coverage[:])
+
     def budget_notes(self) -> list[Finding]:
         """For an editor, which has no summary to say what has gone unchecked."""
         notes = {}

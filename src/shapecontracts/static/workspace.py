@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .checker import Mend
 
 Question = tuple[str, Literal["findings", "shapes", "callers"]]  # a path, and what is asked of it
+Listener = Callable[[Report], None]
 
 
 class TorchIsMissing(Exception):
@@ -82,14 +83,14 @@ class Workspace:
         path = os.path.abspath(path)
         return sorted({file for key, (digests, _) in self._reports.items() if key[0] == path for file in digests})
 
-    def check(self, path: str, with_shapes: bool = False) -> Report:
-        """`with_shapes` also fills in the shape at each span, which takes more runs.
+    def check(self, path: str, with_shapes: bool = False, on_findings: Listener = lambda report: None) -> Report:
+        """`with_shapes` also fills in the shape at each span. `on_findings` gets the report before their runs.
 
         A notebook is reported by cell, with the paths of `findings/cells.py`.
         """
         path = os.path.abspath(path)
         if not is_notebook(path):
-            return self._checked(path, with_shapes)
+            return self._checked(path, with_shapes, on_findings)
         try:
             notebook = self._notebook(path)
         except (BrokenNotebook, OSError) as error:
@@ -99,7 +100,8 @@ class Workspace:
             self._reports[path, "findings"] = {path: self.digest(path)}, report
             return report
         with self._project.reading_as_script(notebook):  # so a change of its outputs alone costs no new check
-            return notebook.by_cell(self._checked(path, with_shapes), self.content)
+            report = self._checked(path, with_shapes, lambda early: on_findings(notebook.by_cell(early, self.content)))
+            return notebook.by_cell(report, self.content)
 
     def with_callers(self, path: str) -> Report:
         """The report with shapes, where the project's scripts have a say in those too."""
@@ -133,10 +135,10 @@ class Workspace:
             self._notebooks[path] = content, NotebookScript(path, read_cells(content))
         return self._notebooks[path][1]
 
-    def _checked(self, path: str, with_shapes: bool) -> Report:
+    def _checked(self, path: str, with_shapes: bool, on_findings: Listener) -> Report:
         if with_shapes:
-            return self._remembered((path, "shapes"), lambda: self._analyse(path, with_shapes))
-        return self._remembered((path, "findings"), lambda: self._analyse(path, with_shapes), self._cache)
+            return self._remembered((path, "shapes"), lambda: self._analyse(path, on_findings))
+        return self._remembered((path, "findings"), lambda: self._analyse(path), self._cache)
 
     def _remembered(self, key: Question, analyse: Callable[[], Report], cache: Cache | None = None) -> Report:
         """The last answer, if none of the files that it rests on has changed."""
@@ -153,7 +155,8 @@ class Workspace:
         self._reports[key] = known
         return known[1]
 
-    def _analyse(self, path: str, with_shapes: bool) -> Report:
+    def _analyse(self, path: str, before_shapes: Listener | None = None) -> Report:
+        """Without a listener, there are no shapes."""
         report = Report()
         try:
             source = self._project.load(path)
@@ -166,13 +169,17 @@ class Workspace:
             is_worth_it = True
             with guard(Place(path, 1), "this file", report.add):
                 is_worth_it = self._project.concerns_tensors(source)
-            if is_worth_it and importlib.util.find_spec("torch") is None:
+            if not is_worth_it:
+                return report
+            if importlib.util.find_spec("torch") is None:
                 raise TorchIsMissing
             with guard(Place(path, 1), "this file", report.add):
-                if is_worth_it:
-                    from .checker import check_source  # imports torch
+                from .checker import check_source, survey_source  # imports torch
 
-                    check_source(self._project, source, report, with_shapes, self._mend)
+                if before_shapes is None:
+                    check_source(self._project, source, report, self._mend)
+                else:
+                    survey_source(self._project, source, report, self._mend, lambda: before_shapes(report.so_far()))
         return report
 
 

@@ -35,8 +35,13 @@ class Survey:
         self._real, self._made_up = Reading(), Reading()
         self._has_guessed = False
         self._reached: set[ast.AST] = set()
+        self._waiting: list[tuple[RunIn, World, Start]] = []
 
     def add(self, run_in: RunIn, world: World, start: Start) -> None:
+        """Its further runs are left for `fill`, so that they neither delay the findings nor spend their budget."""
+        self._waiting.append((run_in, world, start))
+
+    def _read(self, run_in: RunIn, world: World, start: Start) -> None:
         first = run_in(0, world)
         assert first.sights is not None
         self._reached |= first.sights.assigned
@@ -57,6 +62,8 @@ class Survey:
         _pool(pool, reading, may_lose=start != "helper")
 
     def fill(self, report: Report, forwards: Iterable[Function] = ()) -> None:
+        while self._waiting:
+            self._read(*self._waiting.pop(0))
         for node, found in {**self._real.tensors, **self._made_up.tensors}.items():
             real, made_up = self._real.tensors.get(node), self._made_up.tensors.get(node)
             spot = _spot(real or found, is_made_up=real is None)
