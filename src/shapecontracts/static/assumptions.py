@@ -31,6 +31,7 @@ _USE_OF_ARGUMENTS = {"chunk": "divisor", "topk": "count", "pad": "padding", "sca
 class Assumptions:
     def __init__(self, run: "Run") -> None:
         self._run = run
+        self._flattened: dict[object, Tensor] = {}  # made-up inputs of any length, by the node of their `view(-1)`
 
     def tensor(self, unknown: Unknown, need: Need) -> Tensor:
         """From now on, the unknown is a tensor that meets the need."""
@@ -150,9 +151,12 @@ class Assumptions:
         shape = [self._run.as_size(size) for size in sizes]
         if not all(is_whole(size) and size >= -1 for size in shape):
             return NotImplemented
+        is_flattened = shape == [-1]
         use, label = ("batch", "batch") if shape[0] == -1 and len(shape) > 1 else ("width", "")
         shape = [self.free_size(use=use, label=label) if size == -1 else size for size in shape]
         tensor = self.made(unknown, shape)
+        if is_flattened and unknown.cause.kind == "input":
+            self._flattened[self._run.frame.node] = tensor
         self._run.operations += 1
         is_tensor = name == "view" or unknown.is_tensor or unknown.cause.kind == "input"
         return tensor if is_tensor else Array(tensor, may_be_tensor=True)
@@ -205,6 +209,14 @@ class Assumptions:
         if unknown is None or not is_reduced or reduce is not None:
             return self.lost("a loss", arguments)
         return self.made(unknown, [])
+
+    def with_fitting_targets(self, args: Args) -> Args:
+        """Of `cross_entropy(scores, targets.view(-1))`. The search would find this length too, but by another run."""
+        match args, getattr(self._run.frame.node, "args", None):
+            case [Tensor(ndim=2) as scores, Tensor() as targets, *rest], [_, node, *_]:
+                if self._flattened.get(node) is targets:
+                    return [scores, blank([*sizes_of(scores)[:1]], targets.dtype, all_marks([targets])), *rest]
+        return args
 
     def _filled(self, op: str, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs, bool]:
         """The arguments with something in place of each unknown that allows it, and whether the dtype is then open."""

@@ -88,6 +88,8 @@ def _operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kw
         kwargs |= dict.fromkeys(ignored & {"min", "max", "value"}, 0)
         ignored -= {"min", "max", "value"}
     kwargs = {key: value for key, value in kwargs.items() if key not in ignored}
+    if name in ("cross_entropy", "nll_loss"):
+        args = run.assumptions.with_fitting_targets(args)
     if is_known([args, kwargs]):
         result = _operate_on_known(run, name, function, args, kwargs)
     else:
