@@ -28,6 +28,7 @@ from .sizes.probes import Probe, World
 from .sizes.search import Bug, Outcome, Search
 from .sizes.words import shape_in_words
 from .source import Source
+from .stack import with_roomy_stack
 from .syntax.calls import plan_of
 
 STEPS_FOR_A_FILE = 2_000_000
@@ -189,7 +190,7 @@ class _FileCheck:
 
         def run_once(probe: Probe) -> Outcome:
             run = Run(self.project, self.source, probe, fakes(), with_shapes=self.survey is not None)
-            start(run, entry)
+            with_roomy_stack(lambda: start(run, entry))
             self.steps += run.outcome.steps if entry.node else 0
             runs[id(run.outcome)] = run
             return run.outcome
