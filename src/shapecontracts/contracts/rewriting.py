@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..findings.source import Function, after_docstring, as_receiver, first_line, own_nodes
+from ..findings.source import Function, after_docstring, as_receiver, first_line, last_name, own_nodes
 from .scope import looks_like_a_shape
 
 DECORATOR = "__shapecontracts__"
@@ -45,9 +45,10 @@ class _Position(NamedTuple):
 
 def _words(node: ast.AST) -> Iterator[str]:
     for part in ast.walk(node):
-        word = part.value if isinstance(part, ast.Constant) else getattr(part, "id", getattr(part, "attr", None))
-        if isinstance(word, str):
-            yield word
+        if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            yield part.value
+        elif name := last_name(part):
+            yield name
 
 
 def _may_hold_a_shape(annotation: ast.expr | None) -> bool:
@@ -65,9 +66,9 @@ def _is_worth_checking(statement: ast.AnnAssign) -> bool:
     return _may_hold_a_shape(statement.annotation) and (not acts or looks_like_a_shape(text) or "Tensor" in text)
 
 
-def _decorator_names(node: Definition) -> set[str | None]:
+def _decorator_names(node: Definition) -> set[str]:
     called = (getattr(decorator, "func", decorator) for decorator in node.decorator_list)
-    return {getattr(name, "attr", getattr(name, "id", None)) for name in called}
+    return set(map(last_name, called))
 
 
 def _annotated_assignments(block: list[ast.stmt], outer: _Position) -> Iterator[tuple[ast.AnnAssign, _Position]]:

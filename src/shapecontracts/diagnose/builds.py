@@ -14,7 +14,7 @@ from ..contracts.declarations import forward_of
 from ..dims.expressions import Malformed, evaluate, parse_expression
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import RunningSite, Site
-from ..findings.source import Function, definition_of, tree_of, trees_in_sight, written_function
+from ..findings.source import Function, definition_of, last_name, tree_of, trees_in_sight, written_function
 from ..rules.constructors import enclosing_transformer_layer, parameters_of, setting, shortest, torch_class
 from ..rules.operation import Layer
 from .variables import argument_of, assignments, calls_of
@@ -144,9 +144,7 @@ def _in_class(owner: nn.Module, parts: list[str], module: nn.Module) -> Site | N
             continue
         exact = [_descend(value, getattr(owner, parts[0]), parts[1:]) for value in values]
         tree = tree_of(path)
-        called = {
-            getattr(n.func, "id", getattr(n.func, "attr", "")) for n in ast.walk(function) if isinstance(n, ast.Call)
-        }
+        called = {last_name(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)}
         helpers = [
             n for n in (ast.walk(tree) if tree else ()) if isinstance(n, Function) and n.name in called - {"__init__"}
         ]

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from ..findings.finding import Place
 from ..findings.frames import Owner, outward, owner_of
 from ..findings.sites import Site
-from ..findings.source import Function, definition_of, tree_of, written_function
+from ..findings.source import Function, definition_of, last_name, tree_of, written_function
 from ..rules.facts import LOSSES, REDUCTIONS, VIEWS
-from .variables import last_name
 
 # Each silent mistake shows at one of these. A broadcast only counts once it is reduced.
 _TELLING = frozenset({*REDUCTIONS, *VIEWS, *LOSSES, "softmax", "log_softmax", "multinomial"})

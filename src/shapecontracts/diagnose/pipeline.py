@@ -14,10 +14,11 @@ from ..findings.drafts import Draft
 from ..findings.finding import Finding, Note, finding_at
 from ..findings.frames import Stack
 from ..findings.sites import Site
+from ..findings.source import last_name
 from ..rules.batches import Ragged, cannot_stack, fields_of, in_last_batch, is_image
 from ..rules.images import as_rgb, wrong_means
 from .searching import calls_named, image_opened, only, users_calls, users_site
-from .variables import last_name, nodes_in
+from .variables import nodes_in
 
 _FETCHING, _COLLATING = "torch.utils.data._utils.fetch", "torch.utils.data._utils.collate"
 _SET_THE_SIZE = ("Crop", "Resize")

@@ -5,10 +5,9 @@ import dataclasses
 from typing import Any
 
 from ..findings.sites import Site
-from ..findings.source import as_receiver, assigned_to
+from ..findings.source import as_receiver, assigned_to, last_name
 from ..rules.facts import LOSSES
 from ..rules.operation import Operand, Operation
-from .variables import last_name
 
 _MODULES = ("torch", "F", "nn", "functional", "linalg", "th", "T")
 _ATTENTION = ("query", "key", "value", "mask", "", "mask")

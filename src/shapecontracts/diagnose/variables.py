@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ..findings.finding import Place
 from ..findings.sites import Site
-from ..findings.source import Function, own_nodes, tree_of
+from ..findings.source import Function, last_name, own_nodes, tree_of
 
 _COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _MOST_HOPS = 4
@@ -39,11 +39,6 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.e
         values = value.args
     for index, part in enumerate(target.elts):
         yield from _paired(part, values[index] if len(values) == len(target.elts) else value)
-
-
-def last_name(node: ast.AST) -> str:
-    """The `Linear` of both `Linear` and `nn.Linear`. Empty for any other expression."""
-    return getattr(node, "attr", getattr(node, "id", ""))
 
 
 def nodes_in(path: str) -> Iterable[ast.AST]:

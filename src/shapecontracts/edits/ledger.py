@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ..findings.source import last_name
 from .document import extent
 
 Key = tuple[str, tuple[int, ...]]
@@ -44,7 +45,7 @@ class Ledger:
     def is_unused(self, setting: str) -> bool:
         """Whether nothing reads a name such as `cfg.width`, under whatever holder."""
         nodes = (numbers[0].node for numbers in self.numbers.values())
-        return setting.rpartition(".")[2] not in {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
+        return setting.rpartition(".")[2] not in map(last_name, nodes)
 
     def serves_only(self, literal: Number, argument: Number) -> bool:
         """Whether no other call is given a number that comes from the literal."""

@@ -135,6 +135,11 @@ def assigned_to(target: ast.Subscript, path: str) -> ast.expr | None:
     return None
 
 
+def last_name(node: ast.AST | None) -> str:
+    """The `Linear` of both `Linear` and `nn.Linear`. Empty for any other expression."""
+    return getattr(node, "attr", getattr(node, "id", ""))
+
+
 def word_of(node: ast.AST) -> str:
     """The `b` of `b`, `a.b` and `a["b"]`."""
     match node:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..edits.document import extent
 from ..edits.ledger import Ledger, Number
-from ..findings.source import text_of
+from ..findings.source import last_name, text_of
 from ..rules.facts import facts_of
 from ..static.aides import Aide
 from ..static.frames import Frame
@@ -93,7 +93,7 @@ def _leading_sizes(tree: ast.Module) -> frozenset[ast.expr]:
     """The expressions for a loader's batch size, and for the first axis of a new tensor."""
     found: list[ast.expr] = []
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
-        name = getattr(call.func, "attr", getattr(call.func, "id", ""))
+        name = last_name(call.func)
         found += [keyword.value for keyword in call.keywords if keyword.arg == "batch_size"]
         if name == "DataLoader":
             found += call.args[1:2]

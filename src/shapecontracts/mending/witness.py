@@ -19,7 +19,7 @@ from ..findings.finding import Place
 from ..findings.frames import Owner, owner_of
 from ..findings.sites import Site
 from ..findings.source import Function as FunctionNode
-from ..findings.source import first_line, written_function
+from ..findings.source import first_line, last_name, written_function
 from ..rules.constructors import parameters_of, setting, torch_class
 from ..rules.operation import Layer
 from ..static import building
@@ -205,8 +205,7 @@ def _named_tuple(name: str, fields: dict[str, Any]) -> Any:
 
 
 def _callee(site: Site) -> str:
-    function = getattr(site.node(), "func", None)
-    return str(getattr(function, "attr", getattr(function, "id", "")))
+    return last_name(getattr(site.node(), "func", None))
 
 
 def _closed_over(*functions: types.FunctionType) -> dict[str, Any]:

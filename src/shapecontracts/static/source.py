@@ -9,7 +9,7 @@ import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..findings.source import Function, own_nodes, per_node, text_of
+from ..findings.source import Function, last_name, own_nodes, per_node, text_of
 
 MUTATORS = frozenset(
     "append extend insert pop remove clear update setdefault sort reverse add add_module merge_from_file "
@@ -209,5 +209,4 @@ def _bound_by(statement: ast.stmt) -> list[str]:
 
 def _is_only_a_signature(statement: Function | ast.ClassDef) -> bool:
     """An overload, or a property's setter."""
-    names = [getattr(node, "attr", getattr(node, "id", "")) for node in statement.decorator_list]
-    return any(name in ("overload", "setter", "deleter") for name in names)
+    return any(last_name(node) in ("overload", "setter", "deleter") for node in statement.decorator_list)

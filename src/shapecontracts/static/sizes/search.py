@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ...findings.source import last_name
 from ...rules.operation import Clash
 from .failures import Failure
 from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pin, Pins, Probe, World
@@ -38,7 +39,7 @@ class Outcome:
     @property
     def blocking_defaults(self) -> list[str]:
         nodes = ast.walk(self.last_test) if self.last_test else ()
-        return sorted(self.defaults & {getattr(node, "attr", getattr(node, "id", "")) for node in nodes})
+        return sorted(self.defaults.intersection(map(last_name, nodes)))
 
     def failure_like(self, failure: Failure) -> Failure | None:
         return next((own for own in self.failures if own.key == failure.key), None)

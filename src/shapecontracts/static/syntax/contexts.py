@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...findings.source import last_name
 from ..frames import Frame, Scope
 from ..heap import Variables
 from ..values.base import Value
@@ -23,9 +24,9 @@ def follow_with(run: "Run", node: ast.With | ast.AsyncWith, start: int = 0) -> N
         run.execute(node.body)
         return
     item = node.items[start]
-    manager, called = run.answering(run.evaluate(item.context_expr)), getattr(item.context_expr, "func", None)
+    manager = run.answering(run.evaluate(item.context_expr))
     inside = functools.partial(follow_with, run, node, start + 1)
-    if getattr(called, "attr", getattr(called, "id", "")) in _EXPECT_FAILURE:
+    if isinstance(item.context_expr, ast.Call) and last_name(item.context_expr.func) in _EXPECT_FAILURE:
         with run.doubting():
             branches.guarded(run, inside, [], [lambda: None])
         return
