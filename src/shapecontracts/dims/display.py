@@ -21,7 +21,8 @@ def size_text(size: Any) -> str:
 
 def as_tuple(shape: Sequence[Any]) -> str:
     """`(8, 3, 32, 32)`"""
-    return f"({', '.join(map(size_text, shape))}{',' * (len(shape) == 1)})"
+    sizes = ", ".join(map(size_text, shape))
+    return f"({sizes},)" if len(shape) == 1 else f"({sizes})"
 
 
 def with_names(shape: Sequence[Any], names: Sequence[str | None] = ()) -> str:

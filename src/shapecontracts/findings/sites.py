@@ -77,7 +77,9 @@ class RunningSite(Site):
         nodes = [node for node in (ast.walk(tree) if tree else ()) if isinstance(node, _OPERATIONS)]
         ending = [node for node in nodes if (node.end_lineno, node.end_col_offset) == (end_line, end_column)]
         exact = [node for node in ending if (node.lineno, node.col_offset) == (line, column)]
-        return exact[0] if exact else ending[-1] if ending else None
+        if exact:
+            return exact[0]
+        return ending[-1] if ending else None
 
     def place(self) -> Place:
         return Place(self.path, self._position()[0] or self._code.co_firstlineno)

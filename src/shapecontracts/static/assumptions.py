@@ -188,7 +188,8 @@ class Assumptions:
         return kernels.with_open_dtype(run, result) if has_open_dtype else result
 
     def same_shape(self, value: Unknown | Tensor) -> Any:
-        self._run.operations += isinstance(value, Tensor) or value.cause.kind == "input"
+        if isinstance(value, Tensor) or value.cause.kind == "input":
+            self._run.operations += 1
         if isinstance(value, Tensor):
             return kernels.with_open_dtype(self._run, value) if not value.is_floating_point() else value
         twin = value.twin(self._run)
@@ -290,7 +291,8 @@ class Assumptions:
         pieces = [tensors.typical()] if isinstance(tensors, Series) else leaves(tensors)
         pieces = kernels.concrete(run, pieces)
         known = [piece for piece in pieces if isinstance(piece, Tensor) and piece.shape != (0,)]
-        rank = known[0].dim() + (op == "stack") if known else 0
+        new_axes = 1 if op == "stack" else 0
+        rank = known[0].dim() + new_axes if known else 0
         if type(dim) is not int or not -rank <= dim < rank or not isinstance(tensors, Series | list | tuple):
             for piece in pieces:
                 self.guessed(piece)

@@ -77,7 +77,7 @@ def operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwa
 
 def _operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     if facts_of(name).family in ("factory", "filled_factory", "view"):
-        start = int(name in VIEWS or name.startswith("new_"))
+        start = 1 if name in VIEWS or name.startswith("new_") else 0  # the sizes come after the tensor
         args[start:] = concrete(run, [_as_numbers(run, value) for value in args[start:]])
     has_open_dtype = not is_known(kwargs.get("dtype"))
     if isinstance(out := kwargs.pop("out", None), Tensor):
@@ -172,7 +172,8 @@ def attempt(
         case = watcher.warnings.pop(0)
         if not _may_be_for_other_models(run, case) and (diagnosis := case.diagnosis()):
             run.fail(_failure(case, diagnosis, all_marks(inputs)), (), case.site)
-    run.operations += bool(inputs)
+    if inputs:
+        run.operations += 1
     if not run.has_wrong_rank:
         run.outcome.passed.add(run.frame.node)
     if run.aides and not run.doubt:

@@ -43,11 +43,12 @@ def lose_to(run: "Run", unknown: Unknown, is_assumed: bool = False) -> Unknown:
 
 
 def record(run: "Run", loss: Loss, born: int | None = None) -> None:
-    run.losses += born is None
-    if run.aides and born is None and not run.doubt:
-        run.log.lost_at.setdefault(run.site().place(), run.operations)
-    elif run.aides and not run.doubt:
-        run.log.assumed_at.setdefault(run.site().place(), run.operations)
+    """`born` is given for an assumption: it is when the unknown was made."""
+    if born is None:
+        run.losses += 1
+    if run.aides and not run.doubt:
+        places = run.log.lost_at if born is None else run.log.assumed_at
+        places.setdefault(run.site().place(), run.operations)
     for frame in reversed(run.frames):
         if frame.is_aside:
             return

@@ -141,7 +141,8 @@ class Run:
         frame.trace = hash((self.frame.trace, id(self.frame.node))) & 0xFFFF_FFFF_FFFF
         frame.born, frame.conditions, frame.mark = self.outcome.steps, self.conditions, self.heap.mark()
         before, operations = (self.doubt, self.conditions), self.operations
-        self.doubt += doubt
+        if doubt:
+            self.doubt += 1
         self.frames.append(frame)
         try:
             yield

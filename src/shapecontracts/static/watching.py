@@ -126,7 +126,9 @@ class StaticWatcher(Watcher):
         if op.in_place and facts_of(op.name).family == "fill":  # it changes no shape, and is slow on fakes
             return args[0] if args else kwargs["tensor"]
         if op.name in RECURRENT and len(args) == 9 and isinstance(args[-1], bool):  # fakes would take every step
-            output, *state = func(args[0].narrow(int(args[-1]), 0, 1), *args[1:], **kwargs)
+            is_batch_first = args[-1]
+            first_step = args[0].narrow(1 if is_batch_first else 0, 0, 1)
+            output, *state = func(first_step, *args[1:], **kwargs)
             return output.new_empty((*args[0].shape[:2], output.shape[2])), *state
         if op.in_place or op.name == "setitem" or "out" in kwargs:
             return func(*args, **kwargs)

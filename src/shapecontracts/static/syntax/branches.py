@@ -41,8 +41,9 @@ def either(run: "Run", ways: Sequence[Callable[[], Any]], may_guard: bool) -> An
     if not states:
         raise last_stop
     if frame.exits > exits:  # so what follows may not run
-        run.doubt += may_guard
         run.conditions += 1
+        if may_guard:
+            run.doubt += 1
     joiner = Joiner(run, may_guard)
     joiner.merge(mark, states)
     return joiner.all(values)
@@ -51,7 +52,8 @@ def either(run: "Run", ways: Sequence[Callable[[], Any]], may_guard: bool) -> An
 @contextlib.contextmanager
 def _unsure(run: "Run", doubt: bool) -> Iterator[None]:
     before = run.doubt, run.conditions
-    run.doubt += doubt
+    if doubt:
+        run.doubt += 1
     run.conditions += 1
     run.frame.forks += 1
     try:
@@ -187,7 +189,8 @@ def guarded(
     conditions = run.conditions
     either(run, ways if stop else [goes_on, *ways], may_guard=False)
     run.conditions = conditions  # the usual way is no less sure for having a handler
-    run.doubt += stop is not None and not isinstance(stop, Dead)  # only a handler leads on from here
+    if stop is not None and not isinstance(stop, Dead):  # only a handler leads on from here
+        run.doubt += 1
 
 
 def _handle(run: "Run", handler: ast.ExceptHandler) -> None:

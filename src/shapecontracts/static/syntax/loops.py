@@ -220,7 +220,8 @@ class _Rounds:
             self.loop.breaks.append(run.heap.capture(self.loop.mark))
         exits = self.exits
         self.once(lambda: series.make(Position.FIRST))
-        if not is_whole(count) or count > 1 + series.has_odd_last:
+        rounds_apart = 2 if series.has_odd_last else 1
+        if not is_whole(count) or count > rounds_apart:
             self.settle(series.typical, is_sure=is_whole(count))
         if series.has_odd_last and self.exits == exits and not (is_whole(count) and count == 1):
             self.once(lambda: series.make(Position.LAST))
