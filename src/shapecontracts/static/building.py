@@ -13,7 +13,7 @@ from ..diagnose.modes import no_modes
 from ..rules.constructors import parameters_of
 from ..rules.fakes import fakes_paused
 from . import kernels
-from .heap import tables_of
+from .heap import layers_in, tables_of
 from .sizes.size import Size
 from .values.base import Args, Kwargs, is_plain, leaves
 from .values.containers import as_dict
@@ -205,7 +205,7 @@ def copy_layer(layer: nn.Module, copy_part: Callable[[Any], Any] | None = None) 
     vars(twin).update(
         {name: copy.copy(v) if isinstance(v, dict | list | set) else v for name, v in vars(layer).items()}
     )
-    inner = tables_of(twin)[0]
+    inner = layers_in(twin)
     for name, child in inner.items():
         if child is not None:
             inner[name] = as_layer(copy_part(held(child))) if copy_part else copy_layer(child)
@@ -217,7 +217,8 @@ def fake_weights(run: "Run", model: nn.Module) -> None:
     """Give the model new fakes in place of its tensors."""
     fakes: dict[int, tuple[Tensor, Tensor]] = {}
     for layer in model.modules():
-        for table in tables_of(layer)[1:]:
+        _, parameters, buffers, own = tables_of(layer)
+        for table in (parameters, buffers, own):
             for name, tensor in table.items():
                 if isinstance(tensor, Tensor):
                     if id(tensor) not in fakes:  # tied weights stay tied

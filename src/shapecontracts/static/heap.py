@@ -33,6 +33,16 @@ def tables_of(layer: nn.Module) -> tuple[dict[str, Any], ...]:
     return layer._modules, layer._parameters, layer._buffers, vars(layer)
 
 
+def registered_in(layer: nn.Module) -> tuple[dict[str, Any], ...]:
+    """The tables of its layers, parameters and buffers."""
+    return layer._modules, layer._parameters, layer._buffers
+
+
+def layers_in(layer: nn.Module) -> dict[str, Any]:
+    """The table itself. Unlike `named_children`, it has repeated layers and those set to None."""
+    return layer._modules
+
+
 def read(holder: Any, key: Hashable) -> Any:
     if key is not WHOLE:
         return holder.get(key, MISSING)

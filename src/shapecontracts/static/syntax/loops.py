@@ -11,7 +11,7 @@ from torch import nn
 from ...findings.source import excerpt_of, text_of
 from ..calling import is_interpreted
 from ..frames import Loop, Stop
-from ..heap import UNCHANGED, Variables, tables_of
+from ..heap import UNCHANGED, Variables, registered_in
 from ..sizes.size import is_whole
 from ..source import stored_names
 from ..values.base import leaves
@@ -97,7 +97,7 @@ def follow_while(run: "Run", node: ast.While) -> None:
 
 def _has_state(layer: nn.Module) -> bool:
     """Unlike a loss or an activation, which may well be built anew in each round."""
-    return is_interpreted(layer) or any(tables_of(layer)[:3])
+    return is_interpreted(layer) or any(registered_in(layer))
 
 
 class _Rounds:

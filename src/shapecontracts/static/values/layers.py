@@ -12,7 +12,7 @@ from ...diagnose.builds import noted_site
 from ...findings.source import own_nodes
 from .. import building, calling, kernels
 from ..building import CONTAINERS, as_layer, held
-from ..heap import MISSING, tables_of
+from ..heap import MISSING, layers_in, registered_in, tables_of
 from ..sizes.size import is_whole
 from ..source import attributes_used, changed_paths
 from .base import Args, Handler, Kwargs, Value, dotted_of, is_plain
@@ -50,7 +50,7 @@ class Layer(Native):
 
     def attribute(self, run: "Run", name: str) -> Any:
         layer = self.value
-        for table in tables_of(layer)[:3]:
+        for table in registered_in(layer):
             if name in table:
                 if isinstance(table[name], Tensor):
                     vars(table[name])["_sc_layer"] = weakref.ref(layer)
@@ -67,7 +67,7 @@ class Layer(Native):
         if any("_modules" in path for path in changed_paths(node)):
             run.spoil(self.value, "its `_modules` are changed")
             return self.value
-        return {name: held(child) for name, child in tables_of(self.value)[0].items()}
+        return {name: held(child) for name, child in layers_in(self.value).items()}
 
     def get___class__(self, run: "Run") -> Any:
         is_torchs = self.cls.__module__.startswith("torch.")
@@ -230,7 +230,7 @@ class Layer(Native):
         if calling.is_interpreted(self.value) and not isinstance(self.value, CONTAINERS):
             return run.set_attribute(self.value, name, module)
         run.heap.changing(self.value)
-        tables_of(self.value)[0][name] = as_layer(module)
+        layers_in(self.value)[name] = as_layer(module)
         return None
 
     call_register_module = call_add_module
