@@ -15,7 +15,7 @@ from .sizes.size import Size, is_whole
 from .values.arrays import Array
 from .values.base import Args, Kwargs, leaves
 from .values.series import Series
-from .values.unknown import Axis, Number, Spread, Unknown, is_number
+from .values.unknown import Axis, Number, Spread, Unknown, first_unknown, is_number, is_unknown_number
 
 if TYPE_CHECKING:
     from .run import Run
@@ -198,14 +198,14 @@ class Assumptions:
 
     def lost(self, name: str, arguments: Any) -> Unknown:
         parts = (leaf.element if isinstance(leaf, Series) else leaf for leaf in leaves(arguments))
-        unknown = next((part for part in parts if isinstance(part, Unknown)), None)
+        unknown = first_unknown(parts)
         if unknown is None:
             return self._run.lose(f"an argument of {name} is not followed")
         return self._run.lose_to(unknown)
 
     def loss(self, arguments: Args, reduction: Any, reduce: Any = None) -> Any:
         """An unknown prediction or target is taken to fit."""
-        unknown = next((leaf for leaf in leaves(arguments) if isinstance(leaf, Unknown)), None)
+        unknown = first_unknown(leaves(arguments))
         is_reduced = reduction is None or (isinstance(reduction, str) and reduction != "none")
         if unknown is None or not is_reduced or reduce is not None:
             return self.lost("a loss", arguments)
@@ -224,7 +224,7 @@ class Assumptions:
         facts = facts_of(op)
         tensors = [value for value in args if isinstance(value, Tensor)]
         if Trait.BROADCASTS in facts.traits and Trait.REDUCES not in facts.traits and tensors:
-            has_number = any(isinstance(value, Unknown) and value.is_numeric for value in args)
+            has_number = any(map(is_unknown_number, args))
             is_open = has_number and not all(tensor.is_floating_point() for tensor in tensors)
             is_open &= Trait.SETS_DTYPE not in facts.traits and op not in ("masked_fill", "where")
             return [self._broadcast(value, max(tensors, key=Tensor.dim)) for value in args], kwargs, is_open
@@ -302,7 +302,7 @@ class Assumptions:
             shape.insert(dim % rank, run.as_size(run.length(tensors), "time"))
         else:
             shape[dim] = self.free_size()
-        unknown = next((piece for piece in pieces if isinstance(piece, Unknown)), None)
+        unknown = first_unknown(pieces)
         run.operations += 1
         guesses = [] if unknown is None else [self.made(unknown, [])]
         return blank(shape, known[0].dtype, all_marks([*known, *guesses]))

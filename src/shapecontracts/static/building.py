@@ -18,7 +18,7 @@ from .sizes.size import Size
 from .values.base import Args, Kwargs, is_plain, leaves
 from .values.containers import as_dict
 from .values.series import listed
-from .values.unknown import Undecided, Unknown, has_hidden
+from .values.unknown import Undecided, Unknown, first_unknown, has_hidden
 from .watching import STEPS_PER_OPERATION
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def initialize(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, k
 
 
 def _not_built(run: "Run", cls: type, arguments: Any) -> Any:
-    unknown = next((leaf for leaf in leaves(arguments) if isinstance(leaf, Unknown)), None)
+    unknown = first_unknown(leaves(arguments))
     if unknown is None:
         return run.unknown(f"the arguments of a {cls.__name__} are not followed")
     return run.at_run_time([unknown])

@@ -20,7 +20,7 @@ from .declared import DeclaredCall, plan_from, written_parameters
 from .marks import marked, marks_of, sizes_of
 from .values.base import Args, Kwargs, Value, leaves
 from .values.foreign import adopted
-from .values.unknown import Unknown, has_hidden
+from .values.unknown import Unknown, first_unknown, has_hidden
 
 if TYPE_CHECKING:
     from .run import Run
@@ -101,7 +101,7 @@ def run_forward(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, 
 def run_natively(run: "Run", layer: nn.Module, forward: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     """Call a method that is torch's or another library's."""
     inner = list(layer.modules())
-    if (spoiled := next((part for part in map(run.current, inner) if isinstance(part, Unknown)), None)) is not None:
+    if (spoiled := first_unknown(map(run.current, inner))) is not None:
         return run.lose_to(spoiled)
     result = args[0].fed_to(run, layer, args, kwargs) if args and isinstance(args[0], Value) else NotImplemented
     if result is not NotImplemented:

@@ -19,7 +19,7 @@ from .draws import forget_draws
 from .plain import python_operator
 from .series import Series
 from .tensors import TensorValue, as_number, is_index, keep_number
-from .unknown import Unknown, is_number
+from .unknown import Unknown, is_number, is_unknown_number
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -134,12 +134,13 @@ class Array(Value):
     def operate(self, run: "Run", name: str, operands: Args) -> Any:
         if any(isinstance(operand, Tensor) for operand in operands):
             return TensorValue(self.tensor).operate(run, name, operands)
-        has_number = any(isinstance(operand, Unknown) and operand.is_numeric for operand in operands)
-        known = [1 if isinstance(operand, Unknown) and operand.is_numeric else operand for operand in operands]
+        has_number = any(map(is_unknown_number, operands))
+        known = [1 if is_unknown_number(operand) else operand for operand in operands]
         result = numpy_call(run, python_operator(name), known, {})
-        is_open = has_number and isinstance(result, Array) and result.tensor.dtype is not torch.float64
-        if isinstance(result, Array):
-            keep_number(run, result.tensor, name, operands)
+        if not isinstance(result, Array):
+            return result
+        keep_number(run, result.tensor, name, operands)
+        is_open = has_number and result.tensor.dtype is not torch.float64
         return result.cast(None) if is_open else result
 
     def is_a(self, run: "Run", kind: Any) -> bool | None:

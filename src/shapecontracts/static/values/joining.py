@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from ..heap import MISSING, WHOLE, State, Variables, read
 from ..marks import ANY_DTYPE, blank, marks_of, sizes_of, twin
-from ..sizes.size import is_measured, is_whole
+from ..sizes.size import is_measured
 from .base import ITEMS_PER_STEP, Args, Kwargs, Value
 from .series import Series, all_items
-from .unknown import Form, Number, Unknown, is_number
+from .unknown import Form, Number, Unknown, is_integer, is_number
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -164,7 +164,7 @@ class Joiner:
         if len(unknowns) == 2 and one.form is other.form:
             joined.form = one.form
         joined.may_guard = self.may_guard or any(map(is_measured, both)) or any(u.may_guard for u in unknowns)
-        joined.is_integer = all(value.is_integer if isinstance(value, Unknown) else is_whole(value) for value in both)
+        joined.is_integer = all(map(is_integer, both))
         joined.may_be_absent = any(unknown.may_be_absent for unknown in unknowns)
         joined.is_tensor = any(isinstance(value, Tensor) or getattr(value, "is_tensor", False) for value in both)
         joined.is_harmless = all(v is None or (isinstance(v, Unknown) and v.is_harmless) for v in both)

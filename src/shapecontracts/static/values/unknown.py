@@ -322,9 +322,22 @@ class Formula(Unknown):
         return self.compute(*samples) if is_plain(samples) else self
 
 
+def first_unknown(values: Iterable[Any]) -> Unknown | None:
+    return next((value for value in values if isinstance(value, Unknown)), None)
+
+
+def is_unknown_number(value: Any) -> bool:
+    return isinstance(value, Unknown) and value.is_numeric
+
+
 def is_number(value: Any) -> bool:
     """Known or not."""
-    return isinstance(value, int | float) or (isinstance(value, Unknown) and value.is_numeric)
+    return isinstance(value, int | float) or is_unknown_number(value)
+
+
+def is_integer(value: Any) -> bool:
+    """Known or not."""
+    return value.is_integer if isinstance(value, Unknown) else is_whole(value)
 
 
 def formula(run: "Run", operation: str, compute: Callable[..., Any], operands: Args) -> Unknown:
@@ -337,6 +350,5 @@ def formula(run: "Run", operation: str, compute: Callable[..., Any], operands: A
     result = root.derived(run, Formula)
     result.operation, result.compute, result.operands, result.depth = operation, compute, operands, depth
     result.may_guard = any(unknown.may_guard for unknown in unknowns) or any(map(is_measured, operands))
-    are_integers = all(part.is_integer if isinstance(part, Unknown) else is_whole(part) for part in operands)
-    result.is_integer = are_integers and operation in _KEEP_INTEGERS
+    result.is_integer = operation in _KEEP_INTEGERS and all(map(is_integer, operands))
     return result
