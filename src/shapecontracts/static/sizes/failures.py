@@ -86,9 +86,11 @@ def _in_names(versions: Sequence[Failure], probes: Sequence[Probe]) -> Finding |
 
 
 def _agreed(findings: Sequence[Finding]) -> list[Candidate]:
+    if not findings:
+        return []
     each = [finding.candidates if isinstance(finding, Draft) else () for finding in findings]
     titles = [{candidate.title for candidate in candidates} for candidates in each]
-    return [candidate for candidate in (each[0] if each else ()) if all(candidate.title in own for own in titles)]
+    return [candidate for candidate in each[0] if all(candidate.title in own for own in titles)]
 
 
 def _written_names(probe: Probe) -> list[str]:

@@ -41,7 +41,7 @@ SHALLOW_PROBE = 6  # the second one with a single layer, which is quick to follo
 
 _PRIMES = [n for n in range(3, 4000) if all(n % d for d in range(2, math.isqrt(n) + 1))]
 _VARIADIC_RANKS = (1, 2, 1, 3, 0, 1, 2)
-_COLUMNS = (0, 1, 2, 0, 1, 0, 1)
+_COLUMNS = (0, 1, 2, 0, 1, 0, 1)  # for each probe, which of the first three it is a variant of
 # What a size is used for decides how large its probe is. These uses need a small one, given for each probe.
 _SMALL = {
     "kernel": (3, 5, 7, 3, 5, 3, 5),
@@ -198,7 +198,8 @@ class Probe:
             return _SMALL[use][self.index]
         count = self.order.index(name) + 1
         # The last probe has its sizes in falling order, for code that needs one to be the larger.
-        prime = _PRIMES[(count, 2 * count + 1, 40 - count)[_COLUMNS[self.index]] % len(_PRIMES)]
+        positions = count, 2 * count + 1, 40 - count
+        prime = _PRIMES[positions[_COLUMNS[self.index]] % len(_PRIMES)]
         usual, rounder = _MULTIPLES[use]
         if self.index == ODD_PROBE:
             return prime * usual + 1

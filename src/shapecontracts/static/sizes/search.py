@@ -11,13 +11,22 @@ from ...findings.source import last_name
 from ...rules.operation import Clash
 from .failures import Failure
 from .probes import BARE_PROBE, ODD_PROBE, PROBES, ROUND_PROBE, Pin, Pins, Probe, World
-from .verdicts import evident_pins, is_an_equation, is_beyond_judging, is_unavoidable, offset_of, pin_for
+from .verdicts import (
+    clashing_names,
+    evident_pins,
+    is_an_equation,
+    is_beyond_judging,
+    is_unavoidable,
+    offset_of,
+    pin_for,
+)
 
 _MOST_WORLDS = 7
 _STEPS_TO_CONFIRM = 900_000  # past this, a failure that isn't confirmed yet is dropped
 _CHOICES_VARIED_ALONE = 4
 _MOST_COMBINATIONS = 9
 _TRIES_FOR_SIDES = 8
+_LONGEST_SIDE = 8192
 _VIEWS = ("view-size", "view")
 _FLATTENED = ("linear-size", *_VIEWS)
 
@@ -156,8 +165,9 @@ class Search:
         for name in reversed(failure.choices[-_CHOICES_VARIED_ALONE:]):
             others = set(range(counts[name])) - {self.world.choices.get(name, 0)}
             yield from (self.world.choosing({name: option}) for option in sorted(others))
-        for option in range(1, max(counts.values())) if len(counts) > 1 else ():
-            yield self.world.choosing({name: option % count for name, count in counts.items()})
+        if len(counts) > 1:
+            for option in range(1, max(counts.values())):
+                yield self.world.choosing({name: option % count for name, count in counts.items()})
         ranks = self._telling_ranks(failure) if is_about_axes else {}
         if math.prod(ranks.values()) <= _MOST_COMBINATIONS:
             for options in itertools.product(*map(range, ranks.values())):
@@ -197,7 +207,7 @@ class Search:
             return not self._is_avoided(failure, other)
         if again.clash in (None, failure.clash) or self._is_hopeless(other, but_for=again):
             return True
-        names = list(filter(None, map(other.probe.name_of, again.clash or ())))
+        names = clashing_names(again, other.probe)
         # A contract's size is the call's own, so an axis that we have made up may simply be that one.
         may_be_one = again.rule == "contract-shape" and any(other.probe.kinds[name] == "data" for name in names)
         if again.rule == failure.rule and not may_be_one and any(other.probe.uses[name] == "batch" for name in names):
@@ -235,15 +245,16 @@ class Search:
     def _unblocked(self) -> World | None:
         """A world that gets past the assert or the raise that has ended this one."""
         first = self.run(0, self.world)
-        probe, runs = first.probe, self.each_probe(self.world) if first.last_inequality else []
-        if runs[1:] and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
+        runs = self.each_probe(self.world) if first.last_inequality else []
+        if len(runs) > 1 and (pins := pin_for([run.last_inequality for run in runs], [run.probe for run in runs])):
             return self._pinning(pins)
         if first.blocking_defaults:
             return self.world._replace(refused_defaults=(*self.world.refused_defaults, *first.blocking_defaults))
-        for name, choice in list(probe.choices.items())[-1:]:
-            worlds = (self.world.choosing({name: option}) for option in range(choice.usual))
-            return next((world for world in worlds if not self.run(0, world).is_blocked), None)
-        return None
+        if not first.probe.choices:
+            return None
+        name, latest = next(reversed(first.probe.choices.items()))
+        worlds = (self.world.choosing({name: option}) for option in range(latest.usual))
+        return next((world for world in worlds if not self.run(0, world).is_blocked), None)
 
     def fit_sides(self) -> None:
         """Look for a square input whose flattened map has the size that the code wants.
@@ -256,7 +267,8 @@ class Search:
         if self.bugs or not sides or not failure or not failure.clash or failure.rule not in _FLATTENED:
             return
         actual, wanted = failure.clash
-        root, low, high = 1 / len(sides), 0, 1 << 13
+        root = 1 / len(sides)
+        low, high = 0, _LONGEST_SIDE
         # A map's side grows in step with the input's, so the last two tries point to the next.
         tries = [(0.0, 0.0), (math.prod(first.probe.sizes[name] for name in sides) ** root, actual**root)]
         for _ in range(_TRIES_FOR_SIDES):

@@ -1,14 +1,14 @@
 """A whole number that knows where it was written."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from ...findings.sites import Site
-from .terms import Symbol, Term, value_of
+from .terms import Symbol, Term, is_sure, value_of
 
 # data: read from a tensor's shape. field: of a config class. option: of the command line.
 Kind = Literal["literal", "default", "field", "option", "data", "probe"]
-_LEAST_TELLING_FIRST = ("literal", "default", "field", "option", "data", "probe")
+_LEAST_TELLING_FIRST = get_args(Kind)
 
 
 class Origin(NamedTuple):
@@ -54,9 +54,8 @@ def first_written(value: Any, origin: Origin) -> Any:
     """The same, for the place that a size's names and its hover lead back to."""
     size = written(value, origin)
     if isinstance(size, Size) and origin.site is not None and origin.kind not in ("data", "probe"):
-        is_sure = size.term is None or isinstance(size.term, int) or size.term.is_sure
         name = origin.name.lstrip("-").replace("-", "_")
-        size.term = Symbol(int(size), is_sure, origin.kind, origin.site.path, origin.site.node(), name)
+        size.term = Symbol(int(size), is_sure(term_of(size)), origin.kind, origin.site.path, origin.site.node(), name)
     return size
 
 

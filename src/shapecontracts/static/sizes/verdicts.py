@@ -55,7 +55,7 @@ def offset_of(versions: Sequence[Failure]) -> int | None:
     """By how much two varying sizes differ, if that is the same in every version."""
     clashes = {failure.clash for failure in versions if failure.clash}
     offsets = {one - other for one, other in clashes}
-    return offsets.pop() if len(offsets) == 1 < len(clashes) else None
+    return offsets.pop() if len(clashes) > 1 and len(offsets) == 1 else None
 
 
 def _is_never_that(name: str, clash: tuple[int, int], probe: Probe) -> bool:
@@ -68,7 +68,7 @@ def _lacks_whole_rows(ones: Sequence[int], others: Sequence[int], probes: Sequen
     """`(seq-1)*batch` is never `seq*batch`."""
     gap = as_term([abs(one - other) for one, other in zip(ones, others, strict=True)], probes)
     terms = filter(None, (as_term(sizes, probes) for sizes in (ones, others)))
-    return gap is not None and any(set() < set(gap.names) < set(term.names) for term in terms)
+    return gap is not None and bool(gap.names) and any(set(gap.names) < set(term.names) for term in terms)
 
 
 def _never_divides(versions: Sequence[Failure], wanted: Sequence[int]) -> bool:
@@ -122,11 +122,16 @@ def pin_for(clashes: Sequence[Clash], probes: Sequence[Probe], shared: frozenset
     return None
 
 
+def clashing_names(failure: Failure, probe: Probe) -> list[str]:
+    """The free names whose probes are among the two sizes that disagree."""
+    return [name for size in failure.clash or () if (name := probe.name_of(size))]
+
+
 def evident_pins(failures: Sequence[Failure], probe: Probe) -> Pins:
     """Where an axis that we have made up meets another free size, one run shows that the two are the same."""
     pins: dict[str, Pin] = {}
     for failure in (failure for failure in failures if not failure.conditions):
-        names = [name for size in failure.clash or () if (name := probe.name_of(size))]
+        names = clashing_names(failure, probe)
         if failure.rule == "unpack" and failure.clash:
             if (name := probe.name_of(failure.clash[0])) and probe.kinds[name] != "name":
                 return pins | {name: Pin([failure.clash[1]] * PROBES, is_forced=name in failure.shared)}
@@ -158,5 +163,5 @@ def _merged_axes(failure: Failure, name: str, probe: Probe) -> list[str]:
 
 def is_beyond_judging(failure: Failure, probe: Probe) -> bool:
     """A free size under an unknown condition can neither be blamed nor pinned, so more runs would tell nothing."""
-    names = [name for size in failure.clash or () if (name := probe.name_of(size))]
+    names = clashing_names(failure, probe)
     return bool(failure.conditions) and any(probe.uses[name] == "width" for name in names) and not failure.flattened
