@@ -94,8 +94,8 @@ def follow_match(run: "Run", node: ast.Match) -> None:
                 is_whole_subject = pattern is case.pattern and isinstance(pattern, ast.MatchAs)
                 store(run, name, subject if is_whole_subject else run.at_run_time([subject]))
         truth = _matches(run, subject, case.pattern)
-        if case.guard and truth is not False:
-            truth = run.evaluate(case.guard) if truth is True else truth
+        if case.guard and truth is True:
+            truth = run.evaluate(case.guard)
         decide(run, truth, lambda: run.execute(case.body), lambda: from_case(index + 1))
 
     from_case(0)
@@ -108,7 +108,9 @@ def _matches(run: "Run", subject: Any, pattern: ast.pattern) -> bool | Unknown:
         return run.truth(run.operate("eq", [subject, run.evaluate(pattern.value)]))
     if isinstance(pattern, ast.MatchOr):
         answers = [_matches(run, subject, option) for option in pattern.patterns]
-        return any(answer is True for answer in answers) or next((a for a in answers if a is not False), False)
+        if any(answer is True for answer in answers):
+            return True
+        return next((answer for answer in answers if isinstance(answer, Unknown)), False)
     unknown = run.at_run_time([subject])
     unknown.may_guard = True
     return unknown

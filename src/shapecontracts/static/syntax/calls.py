@@ -103,7 +103,8 @@ def run_function(run: "Run", function: Function, arguments: dict[str, Any], posi
     contract = DeclaredCall(run, plan, arguments, declared_at) if plan else None
     if contract:
         spelled = len(run.frame.node.args) if isinstance(run.frame.node, ast.Call) else 0
-        contract.enter(run.written_arguments(list(arguments)[max(0, positional - spelled) :]))
+        implicit = max(0, positional - spelled)  # such as `self`
+        contract.enter(run.written_arguments(list(arguments)[implicit:]))
     if source.is_stub:
         unknown = run.unknown(f"the stub of `{function.name}` doesn't tell its result")
         return contract.leave(unknown) if contract else unknown

@@ -100,7 +100,8 @@ def _class(run: "Run", node: ast.ClassDef, scope: Scope) -> Class:
     for decorator in node.decorator_list:  # a library's other ones are taken to register the class and hand it back
         name, options = _read_decorator(run, decorator, scope)
         cls.is_record |= name.endswith("dataclasses.dataclass")
-        cls.contract = options if name == "shapecontracts.contract" else cls.contract
+        if name == "shapecontracts.contract":
+            cls.contract = options
         if isinstance(own := _callee(run, decorator, scope), Function):
             hooks.append(own.node)
     for hook in hooks:

@@ -1,7 +1,7 @@
 """Evaluates expressions."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...findings.sites import Site
@@ -97,10 +97,14 @@ def _spread(run: "Run", nodes: list[ast.expr]) -> tuple[list[Any], list[Any]]:
     known: list[Any] = []
     rest: list[Any] = []
     for node in nodes:
-        value = run.evaluate(node.value if isinstance(node, ast.Starred) else node)
-        items = listed(run, value) if isinstance(node, ast.Starred) else [value]
+        items: Sequence[Any] | None
+        if isinstance(node, ast.Starred):
+            group = run.evaluate(node.value)
+            items = listed(run, group)
+        else:
+            group = items = (run.evaluate(node),)
         if items is None or rest or len(known) > LONGEST_SEQUENCE:
-            rest.append(value if isinstance(node, ast.Starred) else (value,))
+            rest.append(group)
         else:
             known += items
     return known, rest
@@ -119,7 +123,8 @@ def _sequence(run: "Run", node: ast.Tuple | ast.List | ast.Set) -> Any:
 def _dict(run: "Run", node: ast.Dict) -> Any:
     entries: dict[Any, Any] = {}
     for key, part in zip(node.keys, node.values, strict=True):
-        name, value = key and run.evaluate(key), run.evaluate(part)
+        name = run.evaluate(key) if key else None  # `**part` has no key
+        value = run.evaluate(part)
         added = as_dict(run, [(name, value)] if key else value)
         if added is None:
             return run.at_run_time([name, value])

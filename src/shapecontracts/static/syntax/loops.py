@@ -46,9 +46,8 @@ def follow_for(run: "Run", node: ast.For | ast.AsyncFor) -> None:
     source = run.unknown("a generator reads what its loop sets") if _feeds_back(node) else run.evaluate(node.iter)
     run.frame.node = node.iter
     items = run.iterate(source)
-    subject = f"the items of `{_innermost(node.iter)}` are"
-    if isinstance(items, Series) and items.is_batches:
-        subject = f"the batches of `{_innermost(node.iter)}` are"
+    noun = "batches" if isinstance(items, Series) and items.is_batches else "items"
+    subject = f"the {noun} of `{_innermost(node.iter)}` are"
 
     def body(item: Any) -> None:
         for leaf in leaves(item):

@@ -34,8 +34,9 @@ def lookup(run: "Run", name: str, scope: Scope) -> Any:
         value = _global(run, scope, name)
     if value is MISSING:
         value = _starred(run, scope, name)
-    for aide in run.aides if scope.parent is None else ():
-        value = aide.looked_up(run, scope, name, value)
+    if scope.parent is None:
+        for aide in run.aides:
+            value = aide.looked_up(run, scope, name, value)
     if value is not MISSING:
         return run.current(value)
     if name == "__name__":

@@ -23,7 +23,7 @@ from ..marks import all_marks
 from ..sizes.failures import Failure
 from ..source import bound_name
 from ..values.arrays import Array
-from ..values.base import leaves
+from ..values.base import LONGEST_SEQUENCE, leaves
 from ..values.containers import Shape
 from ..values.draws import forget_draws
 from ..values.series import Series
@@ -89,7 +89,8 @@ def _annotated(run: "Run", node: ast.AnnAssign) -> None:
 
 def _augmented(run: "Run", node: ast.AugAssign) -> None:
     before, operand = run.evaluate(node.target), run.evaluate(node.value)
-    run.frame.node, name, before = node, OPERATORS[type(node.op)], run.current(before)
+    run.frame.node = node
+    name, before = OPERATORS[type(node.op)], run.current(before)
     if isinstance(before, Tensor) and name != "matmul":  # in place, it keeps its shape
         forget_draws(before)
         if isinstance(operand := kernels.concrete(run, operand), Tensor):
@@ -156,7 +157,8 @@ def _unpacked(run: "Run", targets: list[ast.expr], value: Any) -> list[Any]:
     items = run.iterate(value)
     if isinstance(items, Series):
         return [items if index == star else items.typical() for index in range(wanted)]
-    if star is not None and items[wanted - 2 :] and not items[4096:]:
+    # Slices, as a range may be too long for `len`.
+    if star is not None and items[wanted - 2 :] and not items[LONGEST_SEQUENCE:]:
         end = len(items) - (wanted - star - 1)
         return [*items[:star], run.heap.born(list(items[star:end])), *items[end:]]
     if star is None and len(items[: wanted + 1]) == wanted:
@@ -188,7 +190,7 @@ def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
 
     def of_tensors(shapes: list[tuple[int, ...]]) -> Finding:
         message = f"this line unpacks {wanted} values, but receives {len(value)}"
-        shown = ", ".join(map(as_tuple, shapes[:4])) + (", ..." if shapes[4:] else "")
+        shown = ", ".join(map(as_tuple, shapes[:4])) + (", ..." if len(shapes) > 4 else "")
         return finding_at(site.span(), "unpack", message, details=[f"the tensors among them: {shown}"])
 
     if isinstance(value, Shape):
@@ -204,7 +206,8 @@ def _wrong_count(run: "Run", value: Any, wanted: int) -> Unknown:
 
 
 def _return(run: "Run", node: ast.Return) -> None:
-    value, frame = run.evaluate(node.value) if node.value else None, run.frame
+    value = run.evaluate(node.value) if node.value else None
+    frame = run.frame
     frame.node = node
     if run.sights and node.value:
         run.sights.returned(node.value, value)
