@@ -211,7 +211,7 @@ def _as_the_program_has_it(run: "Run", layer: nn.Module, inner: list[nn.Module])
     torch.backends.mha.set_fastpath_enabled(False)  # it reads the padding mask
     run.watcher.is_in_library = is_librarys(layer)
     for part in inner:
-        vars(part)["training"] = run.modes.get(id(part), run.training) is True
+        vars(part)["training"] = run.mode_of(part) is True
     try:
         yield
     finally:

@@ -34,7 +34,7 @@ class Memo:
         given = [run.current(leaf) for leaf in leaves([args, kwargs])]
         if not all(isinstance(leaf, (Tensor, *_PLAIN)) for leaf in given):
             return compute()
-        mode = id(run.modes.get(id(layer), run.training))
+        mode = id(run.mode_of(layer))
         key = id(layer), mode, run.frame.node, bool(run.doubt), len(args), *kwargs, *map(self._signature, given)
         entry = self._entries.get(key)
         if entry and self._still_holds(entry):

@@ -238,6 +238,10 @@ class Run:
                 return value
             value = now
 
+    def mode_of(self, layer: nn.Module) -> Any:
+        """Whether it is training, which may be unknown."""
+        return self.modes.get(id(layer), self.training)
+
     def _asked(self, value: Any) -> Value:
         value = self.current(value)
         if isinstance(value, (list, dict, Value)):

@@ -45,7 +45,9 @@ class Class(Value):
     @functools.cached_property
     def lineage(self) -> list[Any]:
         """The order in which attributes are looked up: depth first, with a shared base after all its heirs."""
-        chain = [self, *(c for base in self.bases for c in (base.lineage if isinstance(base, Class) else [base]))]
+        chain: list[Any] = [self]
+        for base in self.bases:
+            chain += base.lineage if isinstance(base, Class) else [base]
         names = [getattr(cls, "dotted", id(cls)) for cls in chain]
         return [cls for index, cls in enumerate(chain) if names[index] not in names[index + 1 :]]
 
@@ -85,7 +87,7 @@ class Class(Value):
         """Its own and inherited ones; all, or those of one name."""
         return self._methods.get(name, [])
 
-    def setter(self, run: "Run", name: str) -> Function | None:
+    def setter(self, name: str) -> Function | None:
         """That of a property."""
         for method in self.methods(name):
             if any(getattr(decorator, "attr", "") == "setter" for decorator in method.decorator_list):
@@ -145,10 +147,12 @@ class Class(Value):
             return self.node.name
         is_enum = any(dotted_of(base).startswith("enum.") for base in self.library_bases)
         found = MISSING if is_enum else self.member(run, name, None)
+        if found is not MISSING:
+            return found
         inherited = (f"{base.dotted}.{name}" for base in self.library_bases if hasattr(base, "dotted"))
-        if found is MISSING and (dotted := next(filter(registry.is_followed, inherited), None)):
+        if dotted := next(filter(registry.is_followed, inherited), None):
             return Bound(run.external(dotted), (self,))
-        return run.unknown(f"`{self.node.name}.{name}` is not followed") if found is MISSING else found
+        return run.unknown(f"`{self.node.name}.{name}` is not followed")
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
         self.own_member(run, name)
@@ -229,5 +233,6 @@ def _forget(run: "Run", owner: Any, path: list[str], reason: str) -> None:
         owner = run.attribute(owner, name)
     if not isinstance(run.current(owner), Unknown):
         before = run.attribute(owner, path[-1])
-        run.escape([before] if isinstance(before, list | dict) else [], reason)
+        if isinstance(before, list | dict):
+            run.escape([before], reason)
         run.set_attribute(owner, path[-1], run.unknown(reason, tag=path[-1]))

@@ -84,8 +84,8 @@ class Sequence(Native):
             return self._like(run, items) if len(items) <= LONGEST_SEQUENCE else run.series(run.join_all(items))
         count: Any = next((operand for operand in operands if operand is not self.value), None)
         if name == "mul" and len(sequences) == 1 and (is_whole(count) or isinstance(count, Unknown)):
-            is_a_setting = isinstance(count, Unknown) and count.cause.kind == "setting"
-            count = run.as_size(count, "count") if is_a_setting else count
+            if isinstance(count, Unknown) and count.cause.kind == "setting":
+                count = run.as_size(count, "count")
             if is_whole(count) and not is_too_large(name, [self.value, count]):
                 return self._like(run, list(self.value) * count)
             return run.series(run.join_all(self.value), count if len(self.value) == 1 else None)
@@ -302,9 +302,7 @@ class Dict(Native):
         added = as_dict(run, entries)
         if added is None:
             run.spoil(self.value, "it is updated with unknown entries")
-        for key, value in (added or {}).items():
-            run.heap.set(self.value, key, value)
-        for key, value in more.items():
+        for key, value in ((added or {}) | more).items():
             run.heap.set(self.value, key, value)
 
     def parts(self) -> Iterable[Any]:

@@ -16,8 +16,12 @@ Draws = tuple[int, ...]
 
 def between(low: Any, high: Any = None) -> Draws:
     """A value for each probe, the largest first. The bounds are those of `range`. Empty if they allow too few."""
-    low, high = (0, low) if high is None else (low, high)
-    if not (is_whole(low) and is_whole(high)) or high - (low := max(low, 2)) < 3:  # 0 and 1 are unlike other sizes
+    if high is None:
+        low, high = 0, low
+    if not (is_whole(low) and is_whole(high)):
+        return ()
+    low = max(low, 2)  # 0 and 1 are unlike other sizes
+    if high - low < 3:
         return ()
     return int(high - 1), int((low + high - 1) // 2), int(low)
 
@@ -98,7 +102,9 @@ class DrawLog:
                 self._ragged[id(tensor)] = tensor, sizes[size]
 
     def picked_from_list(self, item: Any, index: Any) -> None:
-        for tensor in _tensors_in(item) if self._ragged else ():
+        if not self._ragged:
+            return
+        for tensor in _tensors_in(item):
             if id(tensor) in self._ragged:
                 self.picked(self._ragged[id(tensor)][1], index)
 

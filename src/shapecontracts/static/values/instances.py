@@ -61,7 +61,8 @@ class Instance(Value):
         if name == "__class__" and self.cls:
             return self.cls
         found = self._own(run, name)
-        found = self._defined(run, name) if found is MISSING else found
+        if found is MISSING:
+            found = self._defined(run, name)
         if found is MISSING and name[:2] != "__" and (fallback := self._defined(run, "__getattr__")) is not MISSING:
             is_inside = any(frame.function is getattr(fallback, "function", None) for frame in run.frames[1:])
             return run.at_run_time([]) if is_inside else run.call(fallback, [name])
@@ -96,7 +97,7 @@ class Instance(Value):
         return False if is_closed and name not in self.attributes and not run.is_made_up else None
 
     def set_attribute(self, run: "Run", name: str, value: Any) -> None:
-        if self.cls and (setter := self.cls.setter(run, name)):
+        if self.cls and (setter := self.cls.setter(name)):
             run.call(setter, [self.raw, value])
             return
         if name in ("__dict__", "__class__"):
@@ -142,7 +143,8 @@ class Instance(Value):
             return run.iterate(self._behind(run))
         index = counter(run, 0, None)
         count = self.length(run)
-        count = count if is_whole(count) or isinstance(count, Unknown) else run.number("its length is not followed")
+        if not is_whole(count) and not isinstance(count, Unknown):
+            count = run.number("its length is not followed")
         return Series(lambda position: self.item(run, index(Position.TYPICAL)), count)
 
     def truth(self, run: "Run") -> Any:
@@ -212,7 +214,8 @@ class ModuleInstance(Instance):
         self.module = run.heap.born(module)
         self.run = run
         vars(module)["_sc_instance"] = self
-        self.layer = (Container if issubclass(torch_class, CONTAINERS) else Layer)(module, torch_class)
+        adapter = Container if issubclass(torch_class, CONTAINERS) else Layer
+        self.layer = adapter(module, torch_class)
 
     @property
     def raw(self) -> nn.Module:

@@ -108,7 +108,9 @@ class Joiner:
             self._lengths += 1
             length = self.run.assumptions.free_size(f"{self.tag}{one.dim()}", "time")
             shape[0] = self.run.probe.apart(length, self._lengths)
-        marks = marks_of(one) | marks_of(other) | (frozenset() if one.dtype == other.dtype else {ANY_DTYPE})
+        marks = marks_of(one) | marks_of(other)
+        if one.dtype != other.dtype:
+            marks |= {ANY_DTYPE}
         if shape != list(one.shape):
             return blank(shape, one.dtype, marks)
         return one if marks == marks_of(one) else twin(one, marks)

@@ -59,7 +59,7 @@ class Layer(Native):
 
     def get_training(self, run: "Run") -> Any:
         run.has_read_training = True
-        return run.modes.get(id(self.value), run.training)
+        return run.mode_of(self.value)
 
     def get__modules(self, run: "Run") -> Any:
         """A copy, so the layer is unknown if the code goes on to change it."""
@@ -124,7 +124,8 @@ class Layer(Native):
             modules[name] = as_layer(value)
         elif (name in parameters or name in buffers) and isinstance(value, Tensor | None):
             run.heap.changing(layer)
-            (parameters if name in parameters else buffers)[name] = value
+            table = parameters if name in parameters else buffers
+            table[name] = value
         elif name in own and is_plain(setting):
             run.heap.changing(layer)
             own[name] = setting
@@ -163,11 +164,11 @@ class Layer(Native):
         return self.value
 
     def _set_mode(self, run: "Run", mode: Any) -> None:
-        if run.modes.get(id(self.value), run.training) is not (mode := run.truth(mode)):
+        if run.mode_of(self.value) is not (mode := run.truth(mode)):
             run.heap.set(run.modes, id(self.value), mode)
 
     def share_mode(self, run: "Run", twin: nn.Module) -> None:
-        Layer(twin)._set_mode(run, run.modes.get(id(self.value), run.training))
+        Layer(twin)._set_mode(run, run.mode_of(self.value))
 
     def call_to(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
         if "dtype" in kwargs or any(dtype_named(value) for value in args):
@@ -190,8 +191,9 @@ class Layer(Native):
     def call_load_state_dict(self, run: "Run", *args: Any, **kwargs: Any) -> Any:
         call = run.frame.node
         is_a_copy = isinstance(call, ast.Call) and "state_dict" in attributes_used(ast.Tuple(call.args))
-        sites = () if is_a_copy or not run.aides else map(noted_site, self.value.modules())
-        run.log.loaded.update(site.place() for site in sites if site)
+        if run.aides and not is_a_copy:
+            sites = map(noted_site, self.value.modules())
+            run.log.loaded.update(site.place() for site in sites if site)
         return run.harmless("`load_state_dict` is not followed")
 
     def call_apply(self, run: "Run", function: Any) -> Any:

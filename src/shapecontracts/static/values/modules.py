@@ -118,7 +118,8 @@ class External(Value):
             return run.patches[dotted]
         if dotted in registry.CONSTANTS:
             return registry.CONSTANTS[dotted](run)
-        found = getattr(math, dotted[5:], None) if dotted.startswith("math.") else torch_object(dotted)
+        package, _, member = dotted.partition(".")
+        found = getattr(math, member, None) if package == "math" else torch_object(dotted)
         return found if isinstance(found, float | torch.dtype | torch.memory_format) else self
 
     def attribute(self, run: "Run", name: str) -> Any:
@@ -190,7 +191,8 @@ class External(Value):
     def operate(self, run: "Run", name: str, operands: Args) -> Any:
         are_classes = all(isinstance(operand, External) and operand.layer_class for operand in operands)
         if name in ("eq", "ne") and are_classes:
-            return (operands[0].layer_class is operands[1].layer_class) == (name == "eq")
+            are_same = operands[0].layer_class is operands[1].layer_class
+            return are_same if name == "eq" else not are_same
         return NotImplemented
 
     def joined(self, run: "Run", other: "External") -> Any:

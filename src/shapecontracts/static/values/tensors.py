@@ -23,6 +23,13 @@ if TYPE_CHECKING:
 _VIEWS = frozenset("T mT H mH real imag".split())
 _CHANGE_SHAPE = frozenset("squeeze_ unsqueeze_ t_ transpose_ swapaxes_ swapdims_".split())
 _FEW_ROWS = 4
+_ANY_DEVICE = "the device is only known at run time"
+_DTYPES_OF_CLASSES = {
+    "torch.Tensor": torch.float32,
+    "builtins.float": torch.float64,
+    "builtins.int": torch.int64,
+    "builtins.bool": torch.bool,
+}
 LEGACY_TYPES = {
     f"{prefix}Tensor": dtype
     for prefix, dtype in {
@@ -47,12 +54,10 @@ class Device(Value):
         return "cpu"
 
     def other_attribute(self, run: "Run", name: str) -> Any:
-        unknown = run.unknown("the device is only known at run time")
-        unknown.is_harmless = True
-        return self if name in ("type", "index") else unknown
+        return self if name in ("type", "index") else run.harmless(_ANY_DEVICE)
 
     def truth(self, run: "Run") -> Any:
-        return run.unknown("the device is only known at run time")
+        return run.unknown(_ANY_DEVICE)
 
 
 def is_device(value: Any) -> bool:
@@ -64,12 +69,10 @@ def dtype_named(value: Any) -> torch.dtype | None:
     """From `torch.long`, a tensor, `torch.LongTensor` or "torch.LongTensor"."""
     if isinstance(value, Tensor):
         return None if ANY_DTYPE in marks_of(value) else value.dtype
+    if isinstance(value, torch.dtype):
+        return value
     name = value if isinstance(value, str) else dotted_of(value)
-    if name == "torch.Tensor":
-        return torch.float32
-    if name in ("builtins.float", "builtins.int", "builtins.bool"):
-        return {"float": torch.float64, "int": torch.int64, "bool": torch.bool}[name.partition(".")[2]]
-    return value if isinstance(value, torch.dtype) else LEGACY_TYPES.get(name.rpartition(".")[2])
+    return _DTYPES_OF_CLASSES.get(name) or LEGACY_TYPES.get(name.rpartition(".")[2])
 
 
 class TensorValue(Native):
@@ -171,7 +174,7 @@ class TensorValue(Native):
 
     def call_type(self, run: "Run", dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
         if dtype is None:
-            return run.unknown("the device is only known at run time", Text)
+            return run.unknown(_ANY_DEVICE, Text)
         return self.call_to(run, dtype) if dtype_named(dtype) else kernels.with_open_dtype(run, self.value)
 
     def call_type_as(self, run: "Run", other: Any) -> Any:
@@ -355,9 +358,8 @@ def _masked(run: "Run", tensor: Tensor, parts: Args, mask: Tensor) -> Any:
         return run.lose("a mask is mixed with other indices")
     if tensor.shape[start : start + mask.dim()] != mask.shape:
         key = mask if mask.dtype is torch.bool else mask.bool()
-        kernels.attempt(
-            run, "getitem", lambda: tensor[key] if len(parts) == 1 else tensor[(*others[:start], key)], [tensor]
-        )
+        index = key if len(parts) == 1 else (*others[:start], key)
+        kernels.attempt(run, "getitem", lambda: tensor[index], [tensor])
         return run.lose("a mask doesn't fit for the sizes tried")
     sizes = sizes_of(tensor)
     shape = (*sizes[:start], run.assumptions.free_size(), *sizes[start + mask.dim() :])
