@@ -64,7 +64,6 @@ def is_method(name: str) -> bool:
 
 
 def is_layer_class(value: object) -> bool:
-    is_torchs = (
-        isinstance(value, type) and issubclass(value, nn.Module) and value.__module__.startswith("torch.nn.modules.")
-    )
-    return is_torchs and not getattr(value, "__name__", "").startswith("Lazy")
+    if not isinstance(value, type) or not issubclass(value, nn.Module):
+        return False
+    return value.__module__.startswith("torch.nn.modules.") and not value.__name__.startswith("Lazy")

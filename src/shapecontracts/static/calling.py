@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -53,7 +54,8 @@ def call_layer(run: "Run", layer: nn.Module, args: Args, kwargs: Kwargs) -> Any:
         declared = result[0] if declares_first_item else result
         contract.check_result(declared)
         named = contract.leave(declared)
-        result = result if declares_first_item else named
+        if not declares_first_item:
+            result = named
     return result
 
 
@@ -93,7 +95,7 @@ def run_forward(run: "Run", layer: nn.Module, cls: type[nn.Module], args: Args, 
     if len(args) != 1 or kwargs:
         return run.not_followed(args, kwargs)
     value = args[0]
-    for inner in list(layer.children() if not isinstance(layer, nn.Sequential) else layer):
+    for inner in list(layer if isinstance(layer, nn.Sequential) else layer.children()):
         value = run.call(held(inner), [value])
     return value
 
@@ -151,7 +153,7 @@ def _with_unknowns(
     if keeps_shape and isinstance(first, Unknown):
         return run.assumptions.same_shape(first)
     need = needs.of_library_model(layer) if is_librarys(layer) else needs.of_layer(layer)
-    names = list(inspect.signature(getattr(forward, "forward", forward)).parameters)
+    names = _parameter_names(forward)
 
     def fitted(name: str, value: Any) -> Any:
         value = kernels.concrete(run, value)
@@ -162,11 +164,16 @@ def _with_unknowns(
         is_input = isinstance(value, Unknown) and (value is first or name in _SEQUENCE_INPUTS)
         return run.assumptions.tensor(value, need) if need and is_input else run.assumptions.guessed(value)
 
-    args = [fitted(name, value) for name, value in zip([*names, *[""] * len(args)], args, strict=False)]
+    args = [fitted(name, value) for name, value in zip_longest(names[: len(args)], args, fillvalue="")]
     kwargs = {name: fitted(name, value) for name, value in kwargs.items()}
     if not kernels.is_known([args, kwargs]):
         return run.assumptions.lost(type(layer).__name__, [args, kwargs])
     return _attempt(run, layer, inner, forward, args, kwargs)
+
+
+def _parameter_names(forward: Callable[..., Any]) -> list[str]:
+    """For a layer, those of its `forward`."""
+    return list(inspect.signature(getattr(forward, "forward", forward)).parameters)
 
 
 def _attempt(
@@ -175,7 +182,7 @@ def _attempt(
     if is_librarys(layer) and isinstance(run.modes.get(id(layer)), Unknown):  # it may return more while training
         return run.lose(f"whether the {type(layer).__name__} is training is unknown")
     if isinstance(layer, nn.Transformer | nn.TransformerEncoder | nn.TransformerDecoder):
-        names = list(inspect.signature(getattr(forward, "forward", forward)).parameters)[len(args) :]
+        names = _parameter_names(forward)[len(args) :]
         hints = [name for name in names if name.endswith("is_causal") and kwargs.get(name) is None]
         kwargs = kwargs | dict.fromkeys(hints, False)  # or it would read the mask to find out
     if isinstance(layer, nn.RNNBase):  # it compares dtypes itself

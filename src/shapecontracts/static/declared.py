@@ -214,9 +214,10 @@ class DeclaredCall:
         stored = self.run.attribute_holding(conflict.claim.array)
 
         def render(facts: Any) -> Finding:
-            breach = described(*facts[:2])
+            claims, given, operand = facts
+            breach = described(claims, given)
             finding = self._finding(site, "contract-shape", breach.message, breach.details, breach.fixes)
-            return with_history(finding, breach, facts[2], stored, site)
+            return with_history(finding, breach, operand, stored, site)
 
         facts = claims, self.given, watcher.records.describe(conflict.claim.array, {})
         marks = all_marks(claim.array for claim in claims)
@@ -286,8 +287,7 @@ class Maker:
         self._made += 1
         if isinstance(node, Items) and not node.leading_only:
             return tuple(map(self.make, node.items))
-        is_tensor = isinstance(node, Array) and (node.classes or node.text.startswith("a tensor"))
-        if is_tensor and isinstance(node, Array):
+        if isinstance(node, Array) and (node.classes or node.text.startswith("a tensor")):
             # A size may be unknown, negative or too large.
             with contextlib.suppress(ArithmeticError, LookupError, TypeError, ValueError, RuntimeError):
                 return self._tensor(node)

@@ -66,7 +66,9 @@ def start(run: Run, entry: Entry, call: Callable[[Run], object] | None = None) -
             if call is not None:
                 call(run)
             elif entry.node is None:
-                run.frame.progress, run.frame.scope.is_script, run.frame.born = whole, True, -1
+                run.frame.progress = whole
+                run.frame.scope.is_script = True
+                run.frame.born = -1  # before any unknown
                 run.progress.append(whole)
                 run.execute(run.source.tree.body)
             else:
@@ -118,7 +120,9 @@ def function_at(run: Run, entry: Entry) -> Function:
 
 
 def _call_function(run: Run, entry: Entry) -> None:
-    run.is_made_up, run.training, run.frame.node = True, not entry.with_options, entry.node
+    run.is_made_up = True
+    run.training = not entry.with_options
+    run.frame.node = entry.node
     function = function_at(run, entry)
     given: dict[str, Any] = {}
     parameters = list(written_parameters(function.node.args))
@@ -212,7 +216,7 @@ def _instance(run: Run, cls: Class, depth: int = 0) -> Any:
             receiver = dict.fromkeys(list(written_parameters(function.node.args))[:1], instance)
             run_function(run, function, _arguments(run, function, receiver, "setting", False))
         elif fields:
-            required = {name: pair for name, pair in fields.items() if pair[1].value is None}
+            required = {name: (owner, line) for name, (owner, line) in fields.items() if line.value is None}
             hints = {name: read_hint(run, line.annotation, owner.scope) for name, (owner, line) in required.items()}
             settings = {name: _unknown(run, name, hint, "setting", depth) for name, hint in hints.items()}
             cls.initialize(run, instance, [], settings)

@@ -83,7 +83,7 @@ def _operate(run: "Run", name: str, function: Callable[..., Any], args: Args, kw
     if isinstance(out := kwargs.pop("out", None), Tensor):
         run.spoil(out, "it is passed as `out`")
     unknown = {key for key, value in kwargs.items() if not is_known(value)}
-    ignored = {"device"} | unknown & {*NO_BEARING_ON_SHAPES, "dtype"}
+    ignored = {"device"} | (unknown & {*NO_BEARING_ON_SHAPES, "dtype"})
     if name in ("clamp", "clip", "clamp_", "masked_fill", "masked_fill_"):  # these can't do without
         kwargs |= dict.fromkeys(ignored & {"min", "max", "value"}, 0)
         ignored -= {"min", "max", "value"}
@@ -140,7 +140,9 @@ def _is_too_large(run: "Run", name: str, args: Args, kwargs: Kwargs) -> bool:
     if name not in ("unbind", "split", "chunk") or not args or not isinstance(args[0], Tensor):
         return False
     settings = [*args[1:], *(value for key, value in kwargs.items() if key != "dim")]
-    size, dim = [1, *settings, 0][:2] if name == "unbind" else [*settings, 0, 0][:2]
+    if name == "unbind":  # a split into pieces of 1
+        settings.insert(0, 1)
+    size, dim, *_ = *settings, 0, 0
     dim = kwargs.get("dim", dim)
     if type(size) is not int or type(dim) is not int or not -args[0].dim() <= dim < args[0].dim():
         return False
@@ -248,5 +250,7 @@ def _failure(case: Case, diagnosis: Diagnosis, marks: Marks) -> Failure:
 
 def _flattened(diagnosis: Diagnosis) -> tuple[int, ...]:
     step = diagnosis.shown[0].last_step if diagnosis.rule == "linear-size" else None
-    is_flatten = step and step.op in RESHAPES and len(step.shape) == 2 and step.shape[:1] == step.before[:1]
-    return step.before[1:] if step and is_flatten else ()
+    if step is None:
+        return ()
+    is_flatten = step.op in RESHAPES and len(step.shape) == 2 and step.shape[:1] == step.before[:1]
+    return step.before[1:] if is_flatten else ()

@@ -28,15 +28,9 @@ def lose_to(run: "Run", unknown: Unknown, is_assumed: bool = False) -> Unknown:
     """The result of an operation on an unknown tensor. An assumption is no loss to a call that was given it."""
     cause = unknown.cause
     subject = unknown.subject or (f"`{unknown.label}` is" if unknown.label else "a tensor is")
-    record(
-        run,
-        Loss(
-            cause.site.place(),
-            f"{subject} unknown, as {cause.reason}",
-            cause.hint or HINT.format(unknown.label or "x"),
-        ),
-        unknown.born if is_assumed else None,
-    )
+    hint = cause.hint or HINT.format(unknown.label or "x")
+    loss = Loss(cause.site.place(), f"{subject} unknown, as {cause.reason}", hint)
+    record(run, loss, unknown.born if is_assumed else None)
     result = unknown.derived(run, Unknown)
     result.cause, result.is_tensor, result.is_harmless = cause._replace(kind="other"), True, False
     return result

@@ -162,7 +162,9 @@ def _plain_line(line: str, names: Names, is_joined: bool) -> str:
     forgetting = _forgetting(_at_risk_from_magic(line[start:], names))
     if assigned:
         return assigned[1] + (forgetting or _UNKNOWN)
-    return indent + (forgetting or (indent and "pass"))
+    if forgetting:
+        return indent + forgetting
+    return f"{indent}pass" if indent else ""
 
 
 def _at_risk_from_magic(text: str, names: Names) -> set[str]:

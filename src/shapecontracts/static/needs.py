@@ -94,8 +94,10 @@ def of_library_model(model: nn.Module) -> Need | None:
     """That of its first layer, at the one size that it takes if it says so."""
     need = next(filter(None, map(of_layer, model.modules())), None)
     side = getattr(model, "image_size", None) or getattr(getattr(model, "patch_embed", None), "img_size", None)
-    if need is None or len(need.usual[0]) != 4:
-        return need and Need(need.usual[:1], dtype=need.dtype)
+    if need is None:
+        return None
+    if len(need.usual[0]) != 4:
+        return Need(need.usual[:1], dtype=need.dtype)
     sides = (side, side) if isinstance(side, int) else side or _SIDES[2]
     return Need([(*need.usual[0][:2], *sides)])
 
@@ -103,7 +105,7 @@ def of_library_model(model: nn.Module) -> Need | None:
 def of_operand(name: str, position: int, args: list[Any]) -> Need | None:
     """For an argument of a function, as far as the next or the previous one tells."""
     facts = facts_of(name)
-    other = args[1 - position] if position < 2 <= len(args) else None
+    other = args[1 - position] if position < 2 and len(args) >= 2 else None
     if position == 0 and name == "layer_norm" and isinstance(other, tuple | list):
         return ending_in(*other) if all(isinstance(size, int) for size in other) else None
     if not isinstance(other, Tensor) or not other.dim():

@@ -98,9 +98,10 @@ def not_followed(run: "Run", args: Args, kwargs: Kwargs, callee: Unknown | None 
     if result.cause.kind != "other":  # what a made-up argument returns is nothing that we could make up
         result.cause = Cause(reason, run.site())
     result.born = run.outcome.steps
-    result.may_guard |= is_measured(parts) or any(isinstance(part, Tensor) for part in parts)
+    has_tensor = any(isinstance(part, Tensor) for part in parts)
+    result.may_guard |= has_tensor or is_measured(parts)
     run.escape([*args, *kwargs.values()], f"it is passed to {run.callee_text()}, which is not followed")
-    if any(isinstance(part, Tensor) for part in parts):
+    if has_tensor:
         record(run, Loss(run.site().place(), result.cause.reason, result.cause.hint or HINT.format("y")))
     if len(run.frames) == 1:
         run.last_unfollowed = Loss(run.site().place(), result.cause.reason, result.cause.hint)

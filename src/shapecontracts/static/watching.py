@@ -37,7 +37,7 @@ def _pairs_everything(tensors: Sequence[Tensor]) -> bool:
     if len(tensors) < 2:
         return False
     pairs = list(zip_longest(reversed(tensors[0].shape), reversed(tensors[1].shape), fillvalue=1))
-    return any(one > 1 == other and (other, one) in pairs for one, other in pairs)
+    return any(one > 1 and other == 1 and (other, one) in pairs for one, other in pairs)
 
 
 class StaticWatcher(Watcher):
