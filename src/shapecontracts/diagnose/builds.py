@@ -1,7 +1,6 @@
 """Finds the line that built a layer: as noted at the time, or else by reading the model's source."""
 
 import ast
-import functools
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
@@ -30,17 +29,12 @@ def is_torchs(module: nn.Module) -> bool:
 
 def is_librarys(module: nn.Module) -> bool:
     """Whether its `forward` is that of an installed package other than torch."""
-    return _is_installed(_home_of_forward(module))
+    path = getattr(sys.modules.get(_home_of_forward(module)), "__file__", None)
+    return path is not None and owner_of(path) is Owner.LIBRARY
 
 
 def _home_of_forward(module: nn.Module) -> str:
     return str(getattr(forward_of(module), "__module__", ""))
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(module_name: str) -> bool:
-    path = getattr(sys.modules.get(module_name), "__file__", None)
-    return path is not None and owner_of(path) is Owner.LIBRARY
 
 
 def is_built_by_library(layer: Layer) -> bool:
