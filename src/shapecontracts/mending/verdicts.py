@@ -58,7 +58,8 @@ def _edit_loses_track(before: Result, target: Trouble, after: Result) -> bool:
     """An edit that makes a value unknown would be taken to fit."""
     now = functools.partial(after.version.moved, since=before.version)
     newly_lost = after.log.lost_at.keys() - map(now, before.log.lost_at)
-    if not newly_lost.isdisjoint(map(now, after.version.edited_places())):
+    edited = map(after.version.moved, after.version.edited_places())
+    if not newly_lost.isdisjoint(edited):
         return True
     is_assumed = after.log.assumed_at.get(now(target.place), math.inf) <= target.operations + 1
     return is_assumed and target.place not in before.log.assumed_at
