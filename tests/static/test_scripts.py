@@ -228,3 +228,9 @@ def test_a_model_whose_arguments_have_no_defaults(layers, forward, right, wrong,
     """
     assert check(program.replace("HEAD", right)).findings == []
     assert [finding.rule for finding in check(program.replace("HEAD", wrong)).findings] == ["linear-size"]
+
+
+def test_random_choices_takes_its_weights_before_its_count(knows):
+    calls = ["k=3", "[1, 2]", "[1, 2], k=3", "weights=[1, 2], k=3", "cum_weights=[1, 3], k=3", "None, k=3"]
+    setup = "import random\nrows = [torch.ones(4), torch.ones(4)]"
+    knows(setup, [f"torch.stack(random.choices(rows, {call}))" for call in calls])

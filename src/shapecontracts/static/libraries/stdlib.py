@@ -244,9 +244,14 @@ def _choice(run: "Run", values: Any) -> Any:
     return run.join_all(all_items(run, values))
 
 
-@follows("random.sample", "random.choices")
+@follows("random.sample")
 def _sample(run: "Run", values: Any, k: Any = 1) -> Any:
     return run.operate("mul", [[_choice(run, values)], k])
+
+
+@follows("random.choices")
+def _choices(run: "Run", values: Any, weights: Any = None, *, cum_weights: Any = None, k: Any = 1) -> Any:
+    return _sample(run, values, k)
 
 
 @follows("random.shuffle", "numpy.random.shuffle")
