@@ -19,6 +19,9 @@ import torch._dynamo  # once, for all the forked runs
 
 from shapecontracts.cli import main
 
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from hinted_run import without_hints
+
 DATA = Path(__file__).parent.parent / "tests/data"
 # How to give a program another batch size, where that is not the first size of its random tensors or `batch_size`.
 OTHER_BATCH = {
@@ -46,17 +49,6 @@ def hints_in(source):
     """For each function, the annotation of each parameter and of the result."""
     functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
     return [[*(parameter.annotation for parameter in node.args.args), node.returns] for node in functions]
-
-
-def without_hints(source):
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        for field in ("annotation", "returns"):
-            if not isinstance(node, ast.AnnAssign) and getattr(node, field, None):
-                setattr(node, field, None)
-    is_for_hints = re.compile(r"from jaxtyping import .*|from torch import Tensor").fullmatch
-    tree.body = [node for node in tree.body if not is_for_hints(ast.unparse(node))]
-    return ast.unparse(tree).replace("import Tensor, ", "import ") + "\n"
 
 
 def nameless(hints):

@@ -1,6 +1,6 @@
-"""Runs a program, and compares each tensor that it assigns with the hint of `check --shapes`.
+"""Runs programs, and compares each tensor that they assign with the hint of `check --shapes`. Prints JSON.
 
-Usage: hinted_run.py SCRIPT [ARGUMENT ...], in the project's folder. The last line of its output is the tally, as JSON.
+Usage: hinted_run.py FOLDER ... Each has a fixed.py, whose hints are taken out, or a train.py with its project.
 """
 
 import ast
@@ -8,17 +8,32 @@ import contextlib
 import importlib.machinery
 import io
 import json
+import multiprocessing
 import os
 import re
+import shutil
 import sys
+import tempfile
 import types
 from pathlib import Path
 
 import torch
+import torch._dynamo  # once, for all the forked runs
 
 from shapecontracts.cli import main as shapecontracts
 
 NOTE = "__note_assignment__"
+
+
+def without_hints(source):
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        for field in ("annotation", "returns"):
+            if not isinstance(node, ast.AnnAssign) and getattr(node, field, None):
+                setattr(node, field, None)
+    is_for_hints = re.compile(r"from jaxtyping import .*|from torch import Tensor").fullmatch
+    tree.body = [node for node in tree.body if not is_for_hints(ast.unparse(node))]
+    return ast.unparse(tree).replace("import Tensor, ", "import ") + "\n"
 
 
 def hints_in(folder):
@@ -93,7 +108,7 @@ def contradiction(entry, tensor, sizes):
     return None
 
 
-def run(script, arguments):
+def run(script):
     hints, folder = hints_in("."), os.getcwd()
     in_forward, contradicted = {}, {}
 
@@ -118,7 +133,7 @@ def run(script, arguments):
 
     importlib.machinery.SourceFileLoader.get_code = get_code
     setattr(sys.modules["builtins"], NOTE, note)
-    sys.argv, sys.path[0] = [script, *arguments], folder
+    sys.argv, sys.path[0] = [script], folder
     program = sys.modules["__main__"] = types.ModuleType("__main__")
     program.__file__ = os.path.abspath(script)
     torch.manual_seed(0)
@@ -129,5 +144,22 @@ def run(script, arguments):
     return {"assignments": len(in_forward), "not_full": short, "contradicted": contradicted}
 
 
+def tally(program):
+    with tempfile.TemporaryDirectory() as copy, contextlib.chdir(copy), open(os.devnull, "w") as nowhere:
+        if (program / "fixed.py").exists():
+            Path("train.py").write_text(without_hints((program / "fixed.py").read_text()))
+        else:
+            shutil.copytree(program, copy, dirs_exist_ok=True)
+        with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
+            return run("train.py")
+
+
+def tallies(programs):
+    """Each in a process of its own, as a run takes over `__main__` and the import system."""
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        answers = pool.map(tally, [program.absolute() for program in programs], chunksize=1)
+    return {program.name: answer for program, answer in zip(programs, answers, strict=True)}
+
+
 if __name__ == "__main__":
-    print(f"\n{json.dumps(run(sys.argv[1], sys.argv[2:]))}")
+    print(json.dumps(tallies(list(map(Path, sys.argv[1:])))))
