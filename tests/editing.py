@@ -14,7 +14,7 @@ CAPABILITIES = {
     "notebookDocument": {"synchronization": {}},
 }
 EVERYTHING = {"start": {"line": 0, "character": 0}, "end": {"line": 10**6, "character": 0}}
-TIMEOUT = 120
+TIMEOUT = 240
 
 
 def units(text):
@@ -33,7 +33,7 @@ def position_of(text, offset):
 
 
 class Editor:
-    def __init__(self, folder, command=OUR_SERVER, capabilities=CAPABILITIES, options=None, **popen):
+    def __init__(self, folder, command=OUR_SERVER, capabilities=CAPABILITIES, **popen):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(command, cwd=folder, **pipes, **popen)
         self.texts, self.notebooks, self.diagnostics = {}, {}, {}
@@ -42,7 +42,7 @@ class Editor:
         self._news, self._writing, self._has_ended = threading.Condition(), threading.Lock(), False
         threading.Thread(target=self._listen, daemon=True).start()
         start = {"processId": None, "rootUri": Path(folder).as_uri(), "capabilities": capabilities}
-        self.capabilities = self.ask("initialize", start | {"initializationOptions": options})["capabilities"]
+        self.capabilities = self.ask("initialize", start)["capabilities"]
         self.tell("initialized", {})
 
     def __enter__(self):
@@ -105,7 +105,7 @@ class Editor:
             assert condition(), self.messages[-3:]
 
     def sent(self, method):
-        return [message["params"] for message in self.messages if message["method"] == method]
+        return [message.get("params") for message in self.messages if message["method"] == method]
 
     # Documents
 

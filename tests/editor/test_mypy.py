@@ -1,13 +1,11 @@
 """Real mypy, dmypy and a language server, on one small project. They share a cache, so they run in one process."""
 
-import json
 import os
 import re
-import subprocess
 import sys
-import threading
 
 import pytest
+from editing import Editor
 from helpers import python, write
 
 pytestmark = pytest.mark.xdist_group("mypy")
@@ -179,33 +177,10 @@ def test_a_language_server_shows_the_diagnostic(project):
     edit(project / "main.py", "(3, 4)", "(3, 5)")
     write(project / "pyproject.toml", '[tool.pylsp-mypy]\nfollow-imports = "normal"')  # so that it can use our cache
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(
-        [sys.executable, "-m", "pylsp"], cwd=project, env=os.environ | {"PATH": path}, **pipes
-    ) as server:
-        (watchdog := threading.Timer(240, server.kill)).start()
-
-        def send(method, params, **more):
-            body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **more}).encode()
-            server.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
-            server.stdin.flush()
-
-        def receive(method):
-            while True:
-                headers = dict(line.split(b": ") for line in iter(lambda: server.stdout.readline().strip(), b""))
-                message = json.loads(server.stdout.read(int(headers[b"Content-Length"])))
-                if message.get("method") == method:
-                    return message
-
-        try:
-            send("initialize", {"rootUri": project.as_uri(), "capabilities": {}}, id=1)
-            receive(None)
-            document = {"uri": (project / "main.py").as_uri(), "version": 1, "text": (project / "main.py").read_text()}
-            send("textDocument/didOpen", {"textDocument": document})
-            diagnostics = receive("textDocument/publishDiagnostics")["params"]["diagnostics"]
-        finally:
-            watchdog.cancel()
-            server.kill()
+    with Editor(project, [sys.executable, "-m", "pylsp"], {}, env=os.environ | {"PATH": path}) as editor:
+        uri = editor.open(project / "main.py")
+        editor.wait_for(lambda: uri in editor.diagnostics)
+        diagnostics = editor.diagnostics[uri]
     (error,) = [item for item in diagnostics if item.get("code") == "shape"]
     assert (error["range"]["start"], error["severity"]) == ({"line": 3, "character": 8}, 1)
     assert "axis 1 of x is 5, but must be 4" in error["message"]

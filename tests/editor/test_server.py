@@ -402,12 +402,36 @@ def test_no_code_of_the_project_runs_and_only_the_protocol_is_printed(tmp_path, 
         assert editor.hover(uri, "pooled)").startswith("pooled: batch=8 hidden=32, float32\n\n- batch=8: from the")
         assert editor.actions(uri, "def forward")
         editor.replace(uri, "(8, 3, 16, 12)", "(7, 3, 16, 12)")
-        editor.wait_for(lambda: sum(own["method"] == "workspace/inlayHint/refresh" for own in editor.messages) == 2)
+        editor.wait_for(lambda: len(editor.sent("workspace/inlayHint/refresh")) == 2)
         editor.ask("shutdown", None)
         editor.tell("exit", None)
         assert editor.process.wait(60) == 0
         assert b"noise" in editor.process.stderr.read()
     assert not (tmp_path / "has-run").exists()
+
+
+def test_a_slow_script_delays_neither_a_new_hint_nor_a_hover(tmp_path):
+    script = "import torch\nfrom model import Net\n\nNet(20)(torch.randn(8, 3, 16, 12))\n"
+    capabilities = CAPABILITIES | {"workspace": {"inlayHint": {"refreshSupport": True}}}
+    train = write(tmp_path / "train.py", script)
+    with Editor(tmp_path, capabilities=capabilities) as editor:
+
+        def hinted_once(part):
+            while True:
+                refreshes = len(editor.sent("workspace/inlayHint/refresh"))
+                if part in (hinted := editor.with_hints(model)):
+                    return hinted
+                editor.wait_for(lambda seen=refreshes: len(editor.sent("workspace/inlayHint/refresh")) > seen)
+
+        model = editor.open(write(tmp_path / "model.py", MODEL.replace("pooled = ", "odd = x.other; pooled = ")))
+        hinted_once("maps«: batch=8 hidden=20")
+        slow = "".join(f"torch.nn.Conv2d(3, {size}, 3)(torch.ones(1, 3, 9, {size}))\n" for size in range(3, 4000))
+        write(train, script.replace("Net(20)", "Net(21)") + slow)
+        editor.replace(model, "        return", "        twice = 2 * maps\n        return")
+        hinted = hinted_once("twice«")
+        assert "twice«: batch hidden height width»" in hinted
+        assert "maps«: batch=8 hidden=20 " in hinted
+        assert editor.hover(model, "twice =").startswith("`twice: batch hidden height width`")
 
 
 def test_broken_settings_are_named_once_and_read_again(tmp_path):
