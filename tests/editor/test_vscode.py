@@ -62,21 +62,24 @@ def address(tmp_path_factory):
             os.killpg(server.pid, signal.SIGKILL)
 
 
+def show(page, path):
+    page.get_by_role("treeitem", name=path.name).dblclick()
+    page.locator(".view-line").first.wait_for()
+
+
 @pytest.fixture
 def opened(address):
     """Gives a window with the file open, and its folder as the project."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 900, "height": 620}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1200, "height": 800}, device_scale_factor=1.5)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
         page.set_default_timeout(PATIENCE)
         expect.set_options(timeout=PATIENCE)
 
         def open_file(path):
             page.goto(f"{address}?folder={path.parent}")
-            page.get_by_role("treeitem", name=path.name).dblclick()
-            page.locator(".view-line").first.wait_for()
-            page.keyboard.press("Control+B")
+            show(page, path)
             return page
 
         yield open_file
@@ -111,6 +114,8 @@ def test_it_shows_a_finding_and_hints_and_applies_the_fix(opened, tmp_path):
     write(script.with_name("shapecontracts.py"), "open('has-run', 'w')")
     page = opened(script)
     expect(line_with(page, "parts.mean")).to_have_text("pooled: batch=64 2*filters=48 = parts.mean((2, 3))")
+    page.keyboard.press("Control+B")  # hides the side bar
+    expect(page.get_by_role("treeitem", name=script.name)).to_be_hidden()
     picture = os.environ.get("SHAPECONTRACTS_PICTURE", tmp_path / "editor.png")
     model = {"x": 0, "y": line_with(page, "class Net").bounding_box()["y"] - 3, "width": 800, "height": 345}
     apply_the_first_fix(page, lambda: page.screenshot(path=picture, clip=model))
@@ -125,7 +130,10 @@ def test_it_does_the_same_in_a_notebook(opened, tmp_path):
     sources = ["import torch\nfrom torch import nn", model, "%time scores = Net(24, 10)(torch.rand(64, 3, 32, 32))"]
     cells = [{"cell_type": "code", "source": source, "metadata": {}, "outputs": []} for source in sources]
     notebook = {"nbformat": 4, "nbformat_minor": 2, "metadata": {"language_info": {"name": "python"}}, "cells": cells}
-    page = opened(write(project_with_our_python(tmp_path) / "work.ipynb", json.dumps(notebook)))
+    path = write(project_with_our_python(tmp_path) / "work.ipynb", json.dumps(notebook))
+    page = opened(write(tmp_path / "first.py", "import torch\nx = torch.ones(2)"))
+    line_with(page, "x: 2").wait_for()  # before its extensions have loaded, VS Code would open a notebook as JSON
+    show(page, path)
     expect(line_with(page, "parts.mean")).to_contain_text("pooled: batch=64 2*filters=48")
     apply_the_first_fix(page)
     expect(line_with(page, "%time")).to_contain_text("scores: batch=64 10")
@@ -135,6 +143,7 @@ def test_it_says_what_to_install_and_tries_again(opened, tmp_path):
     venv.create(tmp_path / ".venv")
     page = opened(write(tmp_path / "train.py", MISTAKE))
     warning = page.locator(".notification-toast").filter(has_text="Shapes are not shown")
+    warning.hover()  # or it would hide itself after a while
     expect(warning).to_contain_text(f"{tmp_path}/.venv/bin/python has no shapecontracts")
     expect(warning).to_contain_text('pip install ".[server]"')
     shutil.rmtree(tmp_path / ".venv")
