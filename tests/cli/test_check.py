@@ -2,7 +2,7 @@ import codecs
 import json
 
 import pytest
-from helpers import write
+from helpers import python, write
 
 from shapecontracts.cli import main
 
@@ -109,3 +109,10 @@ def test_a_scripts_own_arguments(tmp_path, capsys):
     write(tmp_path / "train.py", SCRIPT)
     assert (main(["check", "--args", "--wide", "train.py"]), main(["check", "train.py", "--args", "'"])) == (1, 2)
     assert "--args cannot be split into words" in capsys.readouterr().err
+
+
+def test_torch_does_not_complain_of_a_missing_numpy(tmp_path):
+    write(tmp_path / "model.py", PROGRAM)
+    script = "import sys; sys.modules['numpy'] = None; from shapecontracts.cli import main; main(['check', '.'])"
+    done = python("-c", script, cwd=tmp_path)
+    assert "1 finding" in done.stdout and done.stderr == ""

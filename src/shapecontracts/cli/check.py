@@ -11,6 +11,7 @@ import os
 import shlex
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,7 @@ def main(options: argparse.Namespace) -> int:
         raise UsageError("--diff prints a patch; without it, the JSON has the edits")
     if options.diff and options.shapes:
         raise UsageError("--diff prints a patch and nothing else, so it doesn't go with --shapes")
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")  # torch's, as we import it; a check needs none
     paths = list(dict.fromkeys(file for path in options.paths for file in _source_files(path)))
     try:
         arguments = None if options.args is None else shlex.split(options.args)
