@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from ..findings.cells import file_of
+from ..findings.cells import file_of, is_notebook
 from ..findings.faults import guard
 from ..findings.finding import Place
 from ..mending import mend
@@ -22,6 +22,7 @@ from .documents import Version
 
 _QUICK_SECONDS = 1.0  # documents that take less go in the order of their last edits
 _OVERRUN = 1.5  # how much longer than expected a check may take before the others are looked at
+_PAUSE = 2.0  # without an edit, before the scripts are asked about a file whose shapes are hardly in doubt
 _MOMENT = 0.002  # in which the server's thread, which needs the interpreter too, sends what was delivered
 _STACK_BYTES = 256 * 2**20  # the checker recurses deeply, and some systems give a thread only 512 KiB
 _NO_TORCH = "torch is not installed where the server runs, and the shapes are worked out with it"
@@ -37,6 +38,11 @@ class Analysis(NamedTuple):
     files_read: frozenset[str]
     awaits: Awaited
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether its callers are worth waiting for."""
+        return self.awaits == "callers" and (self.report.depends_on_callers or not self.report.shapes)
+
 
 @dataclass
 class _Job:
@@ -44,6 +50,7 @@ class _Job:
     edited: int = 0
     is_due: bool = True
     is_for_callers: bool = False
+    may_wait: bool = False
     seconds: dict[bool, float] = field(default_factory=dict)  # that each of its two parts is expected to take
 
     @property
@@ -51,8 +58,8 @@ class _Job:
         return max(self.seconds.get(self.is_for_callers, 0), _QUICK_SECONDS)
 
     @property
-    def turn(self) -> tuple[float, bool, int]:
-        return self.expected, self.is_for_callers, -self.edited
+    def turn(self) -> tuple[bool, float, bool, int]:
+        return self.may_wait, self.expected, self.is_for_callers, -self.edited
 
 
 class Analyst:
@@ -70,6 +77,7 @@ class Analyst:
         self._changed = threading.Condition()
         self._versions: dict[str, Version] = {}
         self._jobs: dict[str, _Job] = {}
+        self._quiet_from = 0.0
         self._edits = itertools.count(1)
         self._is_outdated = self._has_new_settings = False
 
@@ -93,9 +101,15 @@ class Analyst:
         """At every document. One whose files are as they were takes no time."""
         with self._changed:
             for job in self._jobs.values():
-                job.is_due, job.is_for_callers = True, False
-            self._is_outdated = True
+                job.is_due, job.is_for_callers, job.may_wait = True, False, False
+            self._is_outdated, self._quiet_from = True, time.monotonic() + _PAUSE
             self._has_new_settings |= has_new_settings
+            self._changed.notify()
+
+    def hurry(self) -> None:
+        """Someone waits for the callers."""
+        with self._changed:
+            self._quiet_from = 0.0
             self._changed.notify()
 
     def _work(self) -> None:
@@ -103,6 +117,9 @@ class Analyst:
             with self._changed:
                 job = self._running = self._changed.wait_for(self._next_job)
                 assert job is not None
+                if job.may_wait and (pause := self._quiet_from - time.monotonic()) > 0:
+                    self._changed.wait(pause)
+                    continue
                 versions, is_for_callers = dict(self._versions), job.is_for_callers
                 self._workspace = None if self._has_new_settings else self._workspace
                 self._is_outdated = self._has_new_settings = False
@@ -124,6 +141,7 @@ class Analyst:
             if self._started is not None:
                 job.seconds[job.is_for_callers] = time.monotonic() - self._started
             job.is_due = job.is_for_callers = analysis.awaits is not None
+            job.may_wait = job.is_due and not analysis.is_in_doubt
 
     def _check_in(self) -> None:
         """The checker calls this at each of its steps."""
@@ -155,14 +173,14 @@ class Analyst:
         with guard(Place(path, 1), "this file", report.add):
             try:
                 workspace = self._workspace_with(versions)
-                report = (
-                    workspace.with_callers(path) if is_for_callers else workspace.check(path, True, deliver_findings)
-                )
+                report = workspace.check(path, True, deliver_findings)
+                if is_for_callers:
+                    report = workspace.with_callers(path)
             except SettingsError as error:
                 self._say(f"Shapes are not checked: {error}")
             except TorchIsMissing:
                 self._say(f"Shapes are not checked: {_NO_TORCH}")
-        awaits_callers = report.depends_on_callers and not is_for_callers
+        awaits_callers = not is_for_callers and not is_notebook(path)
         return self._analysis(path, report, versions, "callers" if awaits_callers else None)
 
     def _analysis(self, path: str, report: Report, versions: Mapping[str, Version], awaits: Awaited) -> Analysis:

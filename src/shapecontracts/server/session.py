@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from lsprotocol import types
@@ -20,15 +21,16 @@ from .texts import Text
 from .view import View
 
 Changes = Sequence[types.TextDocumentContentChangeEvent]
-Stage = Literal["findings", "shapes", "callers"]
+Stage = Literal["findings", "shapes", "likely shapes", "callers"]
 _SETTINGS = ("pyproject.toml", ".pyi")
 
 
 class Session:
     """All but the analyst's own work happens in the server's event loop."""
 
-    def __init__(self, server: LanguageServer, folder: str, can_refresh_hints: bool) -> None:
-        self._server, self._folder, self._can_refresh_hints = server, folder, can_refresh_hints
+    def __init__(self, server: LanguageServer, root: str, can_refresh_hints: bool) -> None:
+        self._server, self._can_refresh_hints = server, can_refresh_hints
+        self._root, self._folder = root, os.getcwd()  # the same folder, which the editor may know by a link
         self._codec = server.workspace.position_codec
         self._documents: dict[str, Document] = {}  # by URI
         self._parts: dict[str, Part] = {}
@@ -47,7 +49,7 @@ class Session:
 
             return call
 
-        self.analyst = Analyst(folder, in_the_loop(self._receive), in_the_loop(self._complain))
+        self.analyst = Analyst(self._folder, in_the_loop(self._receive), in_the_loop(self._complain))
         self.analyst.start()
 
     # What the editor tells
@@ -114,6 +116,8 @@ class Session:
         path = to_fs_path(uri) if uri.startswith("file:") else None
         if path is None or (suffix == NOTEBOOK and not is_notebook(path)):
             return os.path.join(self._folder, f"unsaved-{hashlib.sha256(uri.encode()).hexdigest()[:8]}{suffix}")
+        if Path(path).is_relative_to(self._root):
+            path = os.path.join(self._folder, Path(path).relative_to(self._root))
         return os.path.abspath(path)
 
     # What the analyst tells
@@ -131,11 +135,11 @@ class Session:
     def _receive_shapes(self, analysis: Analysis) -> None:
         path = analysis.path
         shown, self._shapes[path] = self._shapes.get(path), analysis
-        if analysis.awaits is None:
-            self._called.pop(path, None)
-        elif shown and shown.awaits is None and shown.report.depends_on_callers:
-            self._called[path] = shown
         is_news = shown is None or shown.report.shapes != analysis.report.shapes
+        if analysis.awaits is None:
+            is_news |= self._called.pop(path, None) is not None
+        elif shown and shown.report.callers:
+            self._called[path] = shown
         if is_news and self._can_refresh_hints:
             self._server.workspace_inlay_hint_refresh(None)
 
@@ -172,9 +176,13 @@ class Session:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while path in self._versions and not self._is_current(table.get(path), stage):
+                    if stage == "callers":
+                        self.analyst.hurry()
                     await self._arrived.wait()
         views = self._views(table[path]) if path in table else iter(())
         return next((view for view in views if view.uri == uri), None)
 
     def _is_current(self, analysis: Analysis | None, stage: Stage) -> bool:
-        return analysis is not None and analysis.versions == self._versions and analysis.awaits != stage
+        if analysis is None or analysis.versions != self._versions:
+            return False
+        return not analysis.is_in_doubt if stage == "likely shapes" else analysis.awaits != stage

@@ -15,7 +15,6 @@ _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages", "dist-packag
 _MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _MOST_FOLDERS, _MOST_FILES = 2000, 1000  # a project may well hold its dataset
 _LONGEST_CHAIN = 3  # of imports, from a script to the module
-_MOST_SCRIPTS = 4
 
 
 def source_files(folder: str, most_folders: int | None = None) -> Iterator[str]:
@@ -30,7 +29,7 @@ def _is_skipped(parent: str, folder: str) -> bool:
 
 
 def scripts_importing(project: Project, path: str, folder: str) -> list[Source]:
-    """The nearest ones, by their chain of imports."""
+    """The nearest ones first, by their chain of imports."""
     modules = (file for file in source_files(folder, _MOST_FOLDERS) if file.endswith(".py"))
     others = [file for file in itertools.islice(modules, _MOST_FILES) if file != path]
     scripts: list[Source] = []
@@ -45,7 +44,7 @@ def scripts_importing(project: Project, path: str, folder: str) -> list[Source]:
         others = [file for file in others if file not in latest]
         if not latest:
             break
-    return scripts[:_MOST_SCRIPTS]
+    return [script for script in scripts if project.concerns_tensors(script)]
 
 
 def _imported_as(path: str) -> str:

@@ -1,11 +1,13 @@
 """What the check of a file gives. No torch here."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ..findings.finding import Finding, Place, Span, finding_at
 from .shapes.known import LayerSpot, TensorSpot, distinct
+from .source import Source
 
 Extent = Literal["fully", "partly", "not at all"]
 EXTENTS: tuple[Extent, ...] = ("fully", "partly", "not at all")
@@ -31,6 +33,14 @@ class Coverage(NamedTuple):
     loss: Loss | None = None
 
 
+class Callers(NamedTuple):
+    """The project's scripts that have had a say in a report's shapes."""
+
+    scripts: Sequence[Source]
+    are_all: bool
+    own_shapes: Mapping[Span, TensorSpot]  # as they were without them
+
+
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
@@ -40,7 +50,8 @@ class Report:
     followed_elsewhere: list[Place] = field(default_factory=list)  # functions of other files, followed fully from here
     shapes: dict[Span, TensorSpot] = field(default_factory=dict)
     layers: dict[Span, LayerSpot] = field(default_factory=dict)
-    depends_on_callers: bool = False  # the scripts that import the file may have a say in its shapes
+    depends_on_callers: bool = False  # other files' calls are likely to change its shapes
+    callers: Callers | None = None
 
     def add(self, finding: Finding, root: Place | None = None) -> None:
         self.findings.append(finding)
@@ -60,7 +71,7 @@ class Report:
         return list(notes.values())
 
 
-def with_calls_from(own: Report, callers: Report) -> Report:
+def with_calls_from(own: Report, callers: Report, scripts: Sequence[Source], are_all: bool) -> Report:
     """A file's report, with the shapes that other files' scripts give it. Real calls outrank made-up ones."""
     shapes = dict(own.shapes)
     for span, theirs in callers.shapes.items():
@@ -68,6 +79,9 @@ def with_calls_from(own: Report, callers: Report) -> Report:
         if ours.shapes and not ours.is_made_up:
             both, others = distinct([*ours.shapes, *theirs.shapes]), ours.others | theirs.others
             shapes[span] = ours._replace(shapes=both, gap=ours.gap or theirs.gap, others=others)
-        elif theirs.shapes or not ours.shape:
+        elif ours.shape and not theirs.shape:  # for the calls that are unknown, any input that fits has to do
+            shapes[span] = ours._replace(shapes=distinct([*ours.shapes, *theirs.shapes]))
+        else:
             shapes[span] = theirs
-    return dataclasses.replace(own, shapes=shapes, layers=own.layers | callers.layers)
+    layers = own.layers | callers.layers
+    return dataclasses.replace(own, shapes=shapes, layers=layers, callers=Callers(scripts, are_all, own.shapes))

@@ -18,13 +18,15 @@ from .notebooks import NotebookScript
 from .project import Project, module_name
 from .report import Report, with_calls_from
 from .settings import stub_folders
-from .source import UNREADABLE
+from .source import UNREADABLE, Source
 
 if TYPE_CHECKING:
     from .checker import Mend
 
 Question = tuple[str, Literal["findings", "shapes", "callers"]]  # a path, and what is asked of it
 Listener = Callable[[Report], None]
+
+_MOST_SCRIPTS = 4
 
 
 class TorchIsMissing(Exception):
@@ -52,6 +54,7 @@ class Workspace:
         self._project = Project(self.stub_folders, arguments, locate, check_in)
         self._cache = Cache(cache_folder, (self.stub_folders, arguments)) if cache_folder else None
         self._reports: dict[Question, tuple[Digests, Report]] = {}
+        self._scripts: dict[str, list[str]] = {}  # those behind each file's last report on its callers
         self._notebooks: dict[str, tuple[bytes, NotebookScript]] = {}
 
     def set_text(self, path: str, content: bytes | None) -> None:
@@ -106,23 +109,42 @@ class Workspace:
     def with_callers(self, path: str) -> Report:
         """The report with shapes, where the project's scripts have a say in those too."""
         path, own = os.path.abspath(path), self.check(path, with_shapes=True)
-        if not own.depends_on_callers or is_notebook(path):
+        found = self._scripts_calling(path)
+        if not found:
             return own
-        return with_calls_from(own, self._remembered((path, "callers"), lambda: self._survey_callers(path)))
+        scripts = found[:_MOST_SCRIPTS]
+        paths = [script.path for script in scripts]
+        if self._scripts.get(path) != paths:
+            self._scripts[path] = paths
+            self._reports.pop((path, "callers"), None)
+        callers = self._remembered((path, "callers"), lambda: self._survey_callers(path, scripts))
+        return with_calls_from(own, callers, scripts, are_all=scripts == found)
 
     def forget(self, path: str) -> None:
         """Nobody is going to ask about the file soon."""
         self._notebooks.pop(path := os.path.abspath(path), None)
         self._reports = {key: known for key, known in self._reports.items() if key[0] != path}
 
-    def _survey_callers(self, path: str) -> Report:
-        from .checker import survey_calls  # imports torch
+    def _scripts_calling(self, path: str) -> list[Source]:
+        source = None if is_notebook(path) else self._project.source_if_readable(path)
+        if source is None or "def " not in source.text:
+            return []
+        is_inside = Path(path).is_relative_to(os.path.abspath(self._folder))
+        folder = os.path.abspath(self._folder) if is_inside else module_name(path)[1]
+        with guard(Place(path, 1), "this file", Report().add):  # it only costs the callers' shapes
+            return scripts_importing(self._project, path, folder)
+        return []
 
-        report, home = Report(), module_name(path)[1]
-        folder = os.path.abspath(self._folder)
-        with self._apart(path), guard(Place(path, 1), "this file", report.add):
-            scripts = scripts_importing(self._project, path, folder if Path(path).is_relative_to(folder) else home)
-            survey_calls(self._project, self._project.load(path), scripts, report)
+    def _survey_callers(self, path: str, scripts: list[Source]) -> Report:
+        report = Report()
+        with self._apart(path):
+            _need_torch()
+            with guard(Place(path, 1), "this file", report.add):
+                from .checker import survey_calls  # imports torch
+
+                for script in scripts:
+                    self._project.digest(script.path)  # the answer rests on them
+                survey_calls(self._project, self._project.load(path), scripts, report)
         return report
 
     def _apart(self, path: str) -> contextlib.AbstractContextManager[None]:
@@ -171,8 +193,7 @@ class Workspace:
                 is_worth_it = self._project.concerns_tensors(source)
             if not is_worth_it:
                 return report
-            if importlib.util.find_spec("torch") is None:
-                raise TorchIsMissing
+            _need_torch()
             with guard(Place(path, 1), "this file", report.add):
                 from .checker import check_source, survey_source  # imports torch
 
@@ -181,6 +202,11 @@ class Workspace:
                 else:
                     survey_source(self._project, source, report, self._mend, lambda: before_shapes(report.so_far()))
         return report
+
+
+def _need_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise TorchIsMissing
 
 
 def combined(reports: Iterable[Report]) -> Report:

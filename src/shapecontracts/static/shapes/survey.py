@@ -49,6 +49,7 @@ class Survey:
         if not reading.tensors:
             return
         has_probes = bool(first.probe.sizes)
+        self._has_guessed |= start == "forward" and bool(first.outcome.defaults)
         pool = self._real if start == "script" else self._made_up
         if len(first.sights.blind_guesses) > 1:  # other guesses may only work together, and they are too many to try
             self._has_guessed = True
@@ -87,9 +88,10 @@ class Survey:
 
 def _depends_on_callers(found: Found, spot: TensorSpot) -> bool:
     """Whether another file may know more of a function's line, or call it with other shapes than this file does."""
-    if found.function is None or getattr(found.function, "name", "") == "__init__" or not spot.is_assigned:
+    if found.function is None or getattr(found.function, "name", "") == "__init__":
         return False
-    return not spot.is_made_up or spot.shape is None or not spot.shape.is_full
+    is_vague = spot.is_assigned and (spot.shape is None or not spot.shape.is_full)
+    return is_vague or not spot.is_made_up
 
 
 def _second_run(first: "Run", run_in: RunIn, world: World) -> "Run":
