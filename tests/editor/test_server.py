@@ -262,7 +262,80 @@ def test_a_helpers_hints_come_from_its_callers_in_other_files(editor, opened, tm
     assert python("-m", "shapecontracts", "run", "train.py", cwd=tmp_path).returncode == 0
 
 
+HELPER = "import torch\n\n\ndef act(x):\n    y = torch.relu(x)\n    return y\n"
+CALL = "import torch\nfrom model import act\nact(torch.ones(4, 8))\n"
+
+
+@pytest.mark.parametrize(
+    ("model", "scripts"),
+    [
+        (HELPER.replace("def", "@torch.jit.script\ndef"), [CALL]),
+        (HELPER, [f"{CALL}torch.jit.script(torch.nn.ReLU())"]),
+        (HELPER, [f"{CALL}torch.vmap(act)(torch.ones(2, 3))"]),
+        (HELPER, [CALL] * 5),
+        (MODEL, []),
+    ],
+    ids=["scripted", "perhaps scripted", "handed over", "too many scripts", "never called"],
+)
+def test_no_hints_are_written_where_a_user_may_be_out_of_sight(editor, opened, tmp_path, model, scripts):
+    for number, script in enumerate(scripts):
+        write(tmp_path / f"train{number}.py", script)
+    assert editor.actions(opened(model, "model.py"), "def act" if scripts else "def forward") == []
+
+
+def test_written_hints_keep_no_axes_apart_that_the_code_needs_equal(editor, opened, tmp_path):
+    uri = opened("import torch\ndef join(a, b):\n    return torch.cat([a, b])\n")
+    call = "n, m, d, e = 2, 3, 5, 5\njoin(torch.ones(n, d), torch.ones(m, e))\n"
+    editor.replace(uri, "b])\n", f"b])\n{call}")
+    editor.apply(*editor.actions(uri, "def join"))
+    assert 'join(a: Float[Tensor, "n d"], b: Float[Tensor, "m _e"])' in editor.texts[uri]
+    assert editor.findings(uri) == []
+    runs(editor, uri, tmp_path, "-m", "shapecontracts", "run")
+
+
+def test_a_closed_file_that_has_changed_unannounced_is_not_edited(editor, opened, tmp_path):
+    model = write(tmp_path / "model.py", MODEL.replace("Conv2d(3", "Conv2d(1"))
+    uri = opened("import torch\nfrom model import Net\n\nNet()(torch.randn(8, 3, 16, 12))\n")
+
+    def edited_files():
+        return {file for action in editor.actions(uri, "Net()(") for file in action["edit"]["changes"]}
+
+    assert model.as_uri() in edited_files()
+    model.write_text(f"# a new line\n{model.read_text()}")
+    assert edited_files() == {uri}
+
+
+# Callers
+
+
+def test_a_call_outranks_the_default_that_it_does_not_use(editor, opened, tmp_path):
+    write(tmp_path / "train.py", "import torch\nfrom model import Net\nNet(True)(torch.ones(2, 3, 5, 8))")
+    model = MODEL.replace("hidden=32):", "wide=False):\n        hidden = 16 if wide else 8")
+    assert "maps«: batch=2 hidden=16 height=5 width=8»" in editor.with_hints(opened(model, "model.py"))
+
+
+def test_a_helper_that_never_names_torch_has_its_callers_shapes(editor, opened, tmp_path):
+    write(tmp_path / "train.py", CALL)
+    assert "y«: 4 8»" in editor.with_hints(opened("def act(x):\n    y = x * 2\n", "model.py"))
+
+
+def test_a_new_script_is_a_caller_too(editor, opened, tmp_path):
+    write(tmp_path / "train.py", CALL)
+    assert "y«: 4 8»" in editor.with_hints(uri := opened(HELPER, "model.py"))
+    write(tmp_path / "evaluate.py", CALL.replace("4, 8", "8"))
+    editor.open(tmp_path / "evaluate.py")
+    assert "y«: ... 8»" in editor.with_hints(uri)
+
+
 # Notebooks
+
+
+def test_written_hints_rebind_no_name_of_another_cell(editor, tmp_path):
+    cells = ["import torch\nTensor = torch.LongTensor", "def act(x):\n    return x * 2", "act(torch.ones(4, 8))"]
+    _, function, _ = editor.open_notebook(path := tmp_path / "work.ipynb", cells)
+    editor.apply(*editor.actions(function, "def act"))
+    assert 'x: Float[torch.Tensor, "batch 8"]' in editor.texts[function]
+    editor.tell("notebookDocument/didClose", {"notebookDocument": {"uri": path.as_uri()}, "cellTextDocuments": []})
 
 
 def test_a_notebooks_cells(editor, tmp_path):
@@ -432,6 +505,17 @@ def test_a_slow_script_delays_neither_a_new_hint_nor_a_hover(tmp_path):
         assert "twice«: batch hidden height width»" in hinted
         assert "maps«: batch=8 hidden=20 " in hinted
         assert editor.hover(model, "twice =").startswith("`twice: batch hidden height width`")
+
+
+def test_a_project_behind_a_link_and_a_script_that_replaces_a_layer(tmp_path):
+    write(tmp_path / "real/models/net.py", MODEL.replace("hidden=32", "hidden").replace("return", "scores ="))
+    script = "import torch\nfrom models.net import Net\nnet = Net(4)\nnet.head = torch.nn.Linear(4, 7)\n"
+    write(tmp_path / "real/scripts/train.py", f"{script}net(torch.ones(2, 3, 5, 5))")
+    (link := tmp_path / "link").symlink_to(tmp_path / "real")
+    with Editor(link, capabilities=CAPABILITIES | {"workspace": {"inlayHint": {"refreshSupport": True}}}) as editor:
+        uri = editor.open(link / "models/net.py")
+        editor.wait_for(lambda: len(editor.sent("workspace/inlayHint/refresh")) == 2)
+        assert "scores«: batch=2 7»" in editor.with_hints(uri)
 
 
 def test_broken_settings_are_named_once_and_read_again(tmp_path):

@@ -70,8 +70,7 @@ class Choice:
         definition, document = self.definitions.get(history.id), self.documents[history.id.path]
         if definition is None:
             return "the code that ran was rewritten from its source"
-        decorators = (ast.unparse(getattr(node, "func", node)) for node in definition.decorator_list)
-        if reader := next(filter(_HANDS_OFF.search, decorators), None) or self._handed_over.get(history.id.name):
+        if reader := annotation_reader(definition) or self._handed_over.get(history.id.name):
             return self._recorder.readers.reasons.get(history.id, f"`{reader}` goes by its annotations")
         classes = [node for node in document.ancestors(definition) if isinstance(node, ast.ClassDef)]
         owners = [definition, *classes] if definition.name == "forward" else [definition]
@@ -105,6 +104,12 @@ class Choice:
             words = {word_of(call.func) for call in calls}
             found += [own for own in self.histories if self.definitions[own.id].name in words and own not in found]
         return found
+
+
+def annotation_reader(definition: Function) -> str | None:
+    """The decorator that goes by the function's annotations, if there is one."""
+    decorators = (ast.unparse(getattr(node, "func", node)) for node in definition.decorator_list)
+    return next(filter(_HANDS_OFF.search, decorators), None)
 
 
 def _documents_under(roots: Sequence[Path]) -> dict[str, Document]:

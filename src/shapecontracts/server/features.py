@@ -9,7 +9,7 @@ from pygls.lsp.server import LanguageServer
 
 from .. import __version__
 from ..static import installed
-from .actions import KINDS, quick_fixes, writing_hints
+from .actions import KINDS, is_on_a_signature, quick_fixes, writing_hints
 from .hints import inlay_hints
 from .hover import hover
 from .markup import Markdown, PlainText
@@ -44,10 +44,11 @@ def serve(output: BinaryIO) -> None:
 @server.feature(types.INITIALIZE)
 def _initialize(ls: Server, params: types.InitializeParams) -> None:
     root = ls.workspace.root_path
-    if root and os.path.isdir(root):
+    root = root if root and os.path.isdir(root) else None
+    if root:
         os.chdir(root)  # as `check` would be run there
         installed.keep_apart_from(root)
-    ls.session = Session(ls, os.getcwd(), bool(ls.client_can("workspace.inlay_hint.refresh_support")))
+    ls.session = Session(ls, root or os.getcwd(), bool(ls.client_can("workspace.inlay_hint.refresh_support")))
 
 
 @server.feature(types.INITIALIZED)
@@ -114,7 +115,7 @@ async def _inlay_hints(ls: Server, params: types.InlayHintParams) -> list[types.
     if ls.client_can("workspace.inlay_hint.refresh_support"):
         view = await ls.session.view(params.text_document.uri, "shapes", _PATIENCE)
     else:
-        view = await ls.session.view(params.text_document.uri, "callers", _LONG_PATIENCE)
+        view = await ls.session.view(params.text_document.uri, "likely shapes", _LONG_PATIENCE)
     return inlay_hints(view, params.range) if view else []
 
 
@@ -136,6 +137,8 @@ async def _code_actions(ls: Server, params: types.CodeActionParams) -> list[type
         view = await ls.session.view(uri, "findings", _LONG_PATIENCE)
         actions += quick_fixes(view, params.range) if view else []
     if not only or {types.CodeActionKind.Refactor, types.CodeActionKind.RefactorRewrite} & set(only):
-        view = await ls.session.view(uri, "callers", _PATIENCE)
-        actions += writing_hints(view, params.range) if view and view.analysis.awaits is None else []
+        view = await ls.session.view(uri, "findings", _PATIENCE)
+        if view and is_on_a_signature(view, params.range):
+            view = await ls.session.view(uri, "callers", _LONG_PATIENCE)
+            actions += writing_hints(view, params.range) if view else []
     return actions

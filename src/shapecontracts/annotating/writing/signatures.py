@@ -1,11 +1,10 @@
 """The edits that give one function its hints, and what they leave out."""
 
 import ast
-import io
-import tokenize
 from typing import NamedTuple
 
-from ...edits.document import Document, Position
+from ...edits.document import Document
+from ...edits.signatures import end_of_parameters
 from ...findings.finding import Edit
 from ...findings.source import Function, own_nodes
 from ..declared import annotations_of, defaults_of, dims_in, parameters_of
@@ -123,17 +122,6 @@ def annotating_parameter(document: Document, parameter: ast.arg, default: ast.ex
 
 def annotating_result(document: Document, definition: Function, hint: str) -> Edit:
     return document.inserting(end_of_parameters(document, definition), f" -> {hint}")
-
-
-def end_of_parameters(document: Document, definition: Function) -> Position:
-    """The tree doesn't say where the parenthesis closes."""
-    first, depth = definition.lineno, 0
-    text = "\n".join(document.lines[first - 1 : definition.body[0].lineno]) + "\n"
-    for token in tokenize.generate_tokens(io.StringIO(text).readline):
-        depth += {tokenize.LPAR: 1, tokenize.RPAR: -1, tokenize.LSQB: 1, tokenize.RSQB: -1}.get(token.exact_type, 0)
-        if token.exact_type == tokenize.RPAR and not depth:
-            return first + token.end[0] - 1, token.end[1]
-    raise AssertionError("a definition has parentheses")
 
 
 def _iterator_of(hint: str) -> str:
