@@ -14,7 +14,7 @@ let lastStart = Promise.resolve();
 
 async function start() {
   await stop();
-  const folder = vscode.workspace.workspaceFolders?.[0].uri;
+  const folder = vscode.workspace.workspaceFolders?.[0]?.uri;
   const python = await findPython(folder);
   unsaidWarning = await obstacle(python, folder);
   outputChannel.appendLine(unsaidWarning ?? `Starting the server with ${python}`);
