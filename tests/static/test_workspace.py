@@ -2,9 +2,11 @@ import importlib.metadata
 import os
 
 import pytest
-from helpers import python, write
+from helpers import ROOT, python, write
 
+from shapecontracts.mending import mend
 from shapecontracts.static import checker
+from shapecontracts.static.project import Interrupted
 from shapecontracts.static.workspace import Workspace
 
 MAIN = "import torch\nfrom sizes import WIDTH\nx = torch.ones(2, WIDTH)\ntorch.nn.Linear(4, 1)(x)\n"
@@ -133,3 +135,31 @@ def test_a_frameworks_own_set_up_is_given_up_and_few_files_are_read(project):
     workspace = Workspace()
     assert [finding.rule for finding in workspace.check("main.py").findings] == ["linear-size"]
     assert not [path for path in workspace.files_read("main.py") if "zoo/model" in path]
+
+
+def test_a_check_may_be_interrupted_at_any_step(tmp_path):
+    """Also in the trial of a fix, and in the runs for the shapes."""
+    path, steps, last = str(write(tmp_path / "train.py", (ROOT / "examples/mistake.py").read_text())), 0, None
+
+    def check_in():
+        nonlocal steps
+        steps += 1
+        if steps == last:
+            raise Interrupted
+
+    def outcome():
+        report = workspace.check(path, with_shapes=True)
+        return list(map(str, report.findings)), report.shapes
+
+    workspace = Workspace(str(tmp_path), mend=mend, check_in=check_in)
+    whole = outcome()
+    assert "+ self.head = nn.Linear(2 * filters, classes)" in whole[0][0]
+    workspace.forget(path)
+    steps = 0
+    outcome()  # the first check has taken more steps, to build each layer once
+    for last in range(1, steps, steps // 12):  # noqa: B007 (check_in reads it)
+        workspace.forget(path)
+        steps = 0
+        with pytest.raises(Interrupted):
+            outcome()
+        assert outcome() == whole
