@@ -163,3 +163,13 @@ def test_a_check_may_be_interrupted_at_any_step(tmp_path):
         with pytest.raises(Interrupted):
             outcome()
         assert outcome() == whole
+
+
+def test_a_fault_among_the_callers_is_a_note(tmp_path, monkeypatch):
+    model = write(tmp_path / "model.py", "import torch\nx = torch.ones(2)\ndef double(x): return 2 * x")
+    write(tmp_path / "train.py", "import model\nmodel.double(model.x)")
+    monkeypatch.delenv("SHAPECONTRACTS_RAISE_FAULTS")
+    monkeypatch.setattr(checker, "survey_calls", lambda *args: 1 / 0)
+    report = Workspace(str(tmp_path)).with_callers(str(model))
+    assert [finding.rule for finding in report.findings] == ["internal"]
+    assert {spot.shape.text for spot in report.shapes.values() if spot.is_assigned} == {"2"}

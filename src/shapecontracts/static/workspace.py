@@ -1,6 +1,7 @@
 """One analysis of a project, which every front end shares. It only imports torch once a file needs it."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -109,8 +110,14 @@ class Workspace:
     def with_callers(self, path: str) -> Report:
         """The report with shapes, where the project's scripts have a say in those too."""
         path, own = os.path.abspath(path), self.check(path, with_shapes=True)
+        faults = Report()
+        with guard(Place(path, 1), "a call from another file", faults.add):
+            return self._with_callers(path, own)
+        return dataclasses.replace(own, findings=own.findings + faults.findings, roots=own.roots + faults.roots)
+
+    def _with_callers(self, path: str, own: Report) -> Report:
         found = self._scripts_calling(path)
-        if not found:
+        if not found or importlib.util.find_spec("torch") is None:
             return own
         scripts = found[:_MOST_SCRIPTS]
         paths = [script.path for script in scripts]
@@ -131,20 +138,15 @@ class Workspace:
             return []
         is_inside = Path(path).is_relative_to(os.path.abspath(self._folder))
         folder = os.path.abspath(self._folder) if is_inside else module_name(path)[1]
-        with guard(Place(path, 1), "this file", Report().add):  # it only costs the callers' shapes
-            return scripts_importing(self._project, path, folder)
-        return []
+        return scripts_importing(self._project, path, folder)
 
     def _survey_callers(self, path: str, scripts: list[Source]) -> Report:
         report = Report()
+        self._project.read.update(script.path for script in scripts)
         with self._apart(path):
-            _need_torch()
-            with guard(Place(path, 1), "this file", report.add):
-                from .checker import survey_calls  # imports torch
+            from .checker import survey_calls  # imports torch
 
-                for script in scripts:
-                    self._project.digest(script.path)  # the answer rests on them
-                survey_calls(self._project, self._project.load(path), scripts, report)
+            survey_calls(self._project, self._project.load(path), scripts, report)
         return report
 
     def _apart(self, path: str) -> contextlib.AbstractContextManager[None]:
@@ -193,7 +195,8 @@ class Workspace:
                 is_worth_it = self._project.concerns_tensors(source)
             if not is_worth_it:
                 return report
-            _need_torch()
+            if importlib.util.find_spec("torch") is None:
+                raise TorchIsMissing
             with guard(Place(path, 1), "this file", report.add):
                 from .checker import check_source, survey_source  # imports torch
 
@@ -202,11 +205,6 @@ class Workspace:
                 else:
                     survey_source(self._project, source, report, self._mend, lambda: before_shapes(report.so_far()))
         return report
-
-
-def _need_torch() -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise TorchIsMissing
 
 
 def combined(reports: Iterable[Report]) -> Report:
