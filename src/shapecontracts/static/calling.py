@@ -63,9 +63,9 @@ def _enter_attached(run: "Run", layer: nn.Module, args: Args, kwargs: Kwargs, *a
     signature, sizes, place = attached
     node = getattr(getattr(run.attribute(layer, "forward"), "function", None), "node", None)
     if node is not None:
-        parameters = {name: entry[0] for name, entry in written_parameters(node.args).items()}
+        parameters = written_parameters(node.args)
     else:
-        parameters = dict(inspect.signature(type(layer).forward).parameters)
+        parameters = inspect.signature(type(layer).forward).parameters
     plan = plan_from(type(layer).__name__, parameters, {}, signature, sizes)
     if plan is None:
         return None

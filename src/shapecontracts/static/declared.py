@@ -42,8 +42,8 @@ _USUAL_DTYPES = (torch.float32, torch.int64, torch.bool, torch.uint8, torch.comp
 
 
 @per_node
-def written_parameters(arguments: ast.arguments) -> dict[str, tuple[Parameter, ast.expr | None]]:
-    """Each parameter, without its default, and its annotation."""
+def written_parameters(arguments: ast.arguments) -> Mapping[str, Parameter]:
+    """Without their defaults and annotations."""
     groups = (
         (arguments.posonlyargs, Parameter.POSITIONAL_ONLY),
         (arguments.args, Parameter.POSITIONAL_OR_KEYWORD),
@@ -51,7 +51,7 @@ def written_parameters(arguments: ast.arguments) -> dict[str, tuple[Parameter, a
         (arguments.kwonlyargs, Parameter.KEYWORD_ONLY),
         ([arguments.kwarg] if arguments.kwarg else [], Parameter.VAR_KEYWORD),
     )
-    return {arg.arg: (Parameter(arg.arg, kind), arg.annotation) for args, kind in groups for arg in args}
+    return {arg.arg: Parameter(arg.arg, kind) for args, kind in groups for arg in args}
 
 
 def plan_from(

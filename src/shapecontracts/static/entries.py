@@ -145,7 +145,7 @@ def _arguments(run: Run, function: Function, given: dict[str, Any], kind: str, w
     declared = {argument.name: argument.node for argument in plan.arguments} if plan else {}
     dims = " ".join(array.dims.text for array in plan.arrays()) if plan else ""
     arguments, parameters = dict(given), written_parameters(function.node.args)
-    for name, (parameter, _) in parameters.items():
+    for name, parameter in parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             empty: Any = () if parameter.kind is parameter.VAR_POSITIONAL else run.heap.born({})
             arguments[name] = empty if kind == "setting" else run.made_up(name, "other")

@@ -84,7 +84,7 @@ def malformed_contract(run: Run, function: Function) -> Iterator[Finding]:
         signature = parse_signature(function.signature) if function.signature else None
     except ContractError:
         return
-    parameters = {name: entry[0] for name, entry in written_parameters(function.node.args).items()}
+    parameters = written_parameters(function.node.args)
     hints = hints_of(run, function)
     sees_all = "expect" not in ast.dump(function.node) and all(
         hint.text != "Any" or name not in parameters for name, hint in hints.items() if name not in ("self", "cls")

@@ -29,7 +29,7 @@ YIELDED = "<yielded>"  # the variable in which a generator collects its items
 
 def plan_of(run: "Run", function: Function) -> Plan | None:
     if function.plan is ...:
-        parameters = {name: entry[0] for name, entry in written_parameters(function.node.args).items()}
+        parameters = written_parameters(function.node.args)
         sizes = None if function.name.endswith("__init__") else function.sizes
         function.plan = plan_from(function.name, parameters, hints_of(run, function), function.signature, sizes)
     plan: Plan | None = function.plan
@@ -64,7 +64,7 @@ def _may_enter(run: "Run", function: Function, args: Args) -> bool:
 
 @per_node
 def _signature(arguments: ast.arguments) -> inspect.Signature:
-    return inspect.Signature([parameter for parameter, _ in written_parameters(arguments).values()])
+    return inspect.Signature(list(written_parameters(arguments).values()))
 
 
 def _bind(run: "Run", function: Function, args: Args, kwargs: Kwargs) -> dict[str, Any] | None:
