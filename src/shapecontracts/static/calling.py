@@ -36,7 +36,7 @@ def is_interpreted(layer: nn.Module) -> bool:
     return "_sc_instance" in vars(layer)
 
 
-def is_librarys(layer: nn.Module) -> bool:
+def is_library_model(layer: nn.Module) -> bool:
     return not is_interpreted(layer) and not type(layer).__module__.startswith(("torch.", "shapecontracts.", "einops."))
 
 
@@ -152,7 +152,7 @@ def _with_unknowns(
         return first
     if keeps_shape and isinstance(first, Unknown):
         return run.assumptions.same_shape(first)
-    need = needs.of_library_model(layer) if is_librarys(layer) else needs.of_layer(layer)
+    need = needs.of_library_model(layer) if is_library_model(layer) else needs.of_layer(layer)
     names = _parameter_names(forward)
 
     def fitted(name: str, value: Any) -> Any:
@@ -179,7 +179,7 @@ def _parameter_names(forward: Callable[..., Any]) -> list[str]:
 def _attempt(
     run: "Run", layer: nn.Module, inner: list[nn.Module], forward: Callable[..., Any], args: Args, kwargs: Kwargs
 ) -> Any:
-    if is_librarys(layer) and isinstance(run.modes.get(id(layer)), Unknown):  # it may return more while training
+    if is_library_model(layer) and isinstance(run.modes.get(id(layer)), Unknown):  # it may return more while training
         return run.lose(f"whether the {type(layer).__name__} is training is unknown")
     if isinstance(layer, nn.Transformer | nn.TransformerEncoder | nn.TransformerDecoder):
         names = _parameter_names(forward)[len(args) :]
@@ -194,7 +194,7 @@ def _attempt(
     first = args[0] if args else kwargs.get("input_ids", kwargs.get("pixel_values"))
 
     def refused_input() -> Unknown | None:
-        if forward is not layer or not is_librarys(layer) or not isinstance(first, Tensor):
+        if forward is not layer or not is_library_model(layer) or not isinstance(first, Tensor):
             return None
         with unwatched(), run.doubting():
             usual = refusing.usual_input(layer, first)
@@ -216,7 +216,7 @@ def _as_the_program_has_it(run: "Run", layer: nn.Module, inner: list[nn.Module])
     """Training or not is part of the run's state, which torch's own flags only borrow."""
     was_in_library, had_fast_path = run.watcher.is_in_library, torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)  # it reads the padding mask
-    run.watcher.is_in_library = is_librarys(layer)
+    run.watcher.is_in_library = is_library_model(layer)
     for part in inner:
         vars(part)["training"] = run.mode_of(part) is True
     try:

@@ -87,7 +87,7 @@ class Layer(Native):
             return Handler(lambda run, *args, **kwargs: layer)
         if name in _CHANGE_NO_SHAPE:
             return run.harmless(f"`{name}` is not followed")
-        if callable(member) and calling.is_librarys(layer) and name.startswith(("forward", "_forward", "get_")):
+        if callable(member) and calling.is_library_model(layer) and name.startswith(("forward", "_forward", "get_")):
             return _Method(lambda run, args, kwargs: self._run_method(run, name, args, kwargs))
         if callable(member) and name in _REBUILD:
             return _Method(lambda run, args, kwargs: self._rebuild(run, name, args, kwargs))
