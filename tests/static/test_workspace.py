@@ -107,6 +107,14 @@ def test_an_unchanged_project_needs_no_torch(project):
     assert (first[-7:], second) == ("1 True\n", first.replace("1 True", "1 False"))
 
 
+def test_an_unchanged_project_needs_no_other_slow_import(project):
+    script = "import sys; from shapecontracts.cli import main; main(['check', '.']); print(*sys.modules)"
+    first, second = (set(python("-c", script, cwd=project).stdout.splitlines()[-1].split()) for _ in range(2))
+    slow = {"numpy", "jaxtyping", "beartype"}
+    assert slow & first
+    assert not slow & second
+
+
 def test_a_frameworks_own_set_up_is_given_up_and_few_files_are_read(project):
     for index in range(50):
         write(project / f"framework/zoo/model{index}.py", "from torch import nn\nclass Base(nn.Module): ...\nlen = 1")

@@ -11,6 +11,7 @@ from jaxtyping import TypeCheckError
 from .drafts import Draft, as_late, tried, untried
 from .finding import Finding, Place
 from .frames import running_stack, stack_of
+from .silence import NeverSilenced
 
 
 class _CarriesFindings(Exception):
@@ -58,7 +59,7 @@ class ShapeError(_CarriesFindings, TypeCheckError, BeartypeCallHintViolation):
         return self.findings
 
 
-class ShapeWarning(_CarriesFindings, UserWarning):
+class ShapeWarning(_CarriesFindings, UserWarning, NeverSilenced):
     """Code that runs but is almost surely wrong, or a broken contract in "warn" mode."""
 
 

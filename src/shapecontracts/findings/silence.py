@@ -6,14 +6,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .errors import ShapeWarning
-
 _this_thread = threading.local()
+
+
+class NeverSilenced:
+    """Marks our own warning, whose module is too slow to import for a parse: it loads jaxtyping and beartype."""
 
 
 class _WhileSilenced(type):
     def __subclasscheck__(cls, category: type) -> bool:
-        return getattr(_this_thread, "is_silenced", False) and not issubclass(category, ShapeWarning)
+        return getattr(_this_thread, "is_silenced", False) and not issubclass(category, NeverSilenced)
 
 
 _IGNORE = ("ignore", None, _WhileSilenced("SilencedWarning", (Warning,), {}), None, 0)
