@@ -101,18 +101,15 @@ def test_a_damaged_cache_only_costs_time(content, cached, project):
     assert len(cached()[0].findings) == 1
 
 
-def test_an_unchanged_project_needs_no_torch(project):
-    script = "import sys; from shapecontracts.cli import main; print(main(['check', '.']), 'torch' in sys.modules)"
-    first, second = (python("-c", script, cwd=project).stdout for _ in range(2))
-    assert (first[-7:], second) == ("1 True\n", first.replace("1 True", "1 False"))
-
-
-def test_an_unchanged_project_needs_no_other_slow_import(project):
-    script = "import sys; from shapecontracts.cli import main; main(['check', '.']); print(*sys.modules)"
-    first, second = (set(python("-c", script, cwd=project).stdout.splitlines()[-1].split()) for _ in range(2))
-    slow = {"numpy", "jaxtyping", "beartype"}
-    assert slow & first
-    assert not slow & second
+def test_an_unchanged_project_needs_no_torch_or_other_slow_import(project):
+    script = (
+        "import sys; from shapecontracts.cli import main; print(main(['check', '.']), 'torch' in sys.modules);"
+        "print(*{'numpy', 'jaxtyping', 'beartype'} & set(sys.modules), file=sys.stderr)"
+    )
+    first, second = (python("-c", script, cwd=project) for _ in range(2))
+    assert (first.stdout[-7:], second.stdout) == ("1 True\n", first.stdout.replace("1 True", "1 False"))
+    assert {"numpy", "jaxtyping", "beartype"} & set(first.stderr.split())
+    assert second.stderr.split() == []
 
 
 def test_a_frameworks_own_set_up_is_given_up_and_few_files_are_read(project):
